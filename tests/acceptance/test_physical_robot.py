@@ -199,7 +199,7 @@ def test_check_passes_the_shipped_profile_and_moves_nothing(lab):
     assert lab.cli("robot", "check", profile, "--json").json["ok"]
     assert told(lab.folder) == []
     assert failures(profile) == ""
-    assert [event["event"] for event in told(lab.folder)] == ["connect", "torque off"]
+    assert [event["event"] for event in told(lab.folder)] == ["connect", "torque on", "torque off"]
 
 
 def edited(old, new):
