@@ -2,68 +2,25 @@
 
 import sys
 
-import typer
-
-from explore_cluster.cli import (
-    controlling,
-    describing,
-    drilling,
-    reading,
-    replaying,
-    robots,
-    running,
-    serving,
-)
-from explore_cluster.cli.output import guarded, one_document
-from explore_cluster.version import VERSION
-
-app = typer.Typer(
-    name="explore-cluster",
-    help="Budgeted exploration experiments on a Celery and Redis fleet. Start with `demo`.",
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
-    rich_markup_mode="markdown",
-)
-
-for _panel, _commands in {
-    "Run experiments": running.COMMANDS | drilling.COMMANDS | describing.COMMANDS,
-    "Read run directories": reading.COMMANDS,
-    "Control a fleet": controlling.COMMANDS,
-    "Nodes and monitors": serving.COMMANDS,
-}.items():
-    for _name, _command in _commands.items():
-        app.command(_name, rich_help_panel=_panel)(guarded(_command))
-
-_catalog = typer.Typer(help="Edit a variant catalog.", no_args_is_help=True)
-_catalog.command("add")(guarded(running.add_to_catalog))
-app.add_typer(_catalog, name="catalog", rich_help_panel="Run experiments")
-
-_crews = typer.Typer(help="Try crew policies against churn.", no_args_is_help=True)
-_crews.command("replay")(guarded(replaying.replay_churn))
-app.add_typer(_crews, name="crews", rich_help_panel="Run experiments")
-
-_robot = typer.Typer(help="Check, arm and stop this machine's robot.", no_args_is_help=True)
-for _name, _command in robots.COMMANDS.items():
-    _robot.command(_name)(guarded(_command))
-app.add_typer(_robot, name="robot", rich_help_panel="Nodes and monitors")
-
-
-def _print_version(asked: bool) -> None:
-    if asked:
-        print(f"explore-cluster {VERSION}")
-        raise typer.Exit
-
-
-@app.callback()
-def _options(
-    _: bool = typer.Option(
-        False, "--version", callback=_print_version, is_eager=True, help="Print the version."
-    ),
-) -> None:
-    pass
-
 
 def main() -> None:
-    with one_document(sys.argv[1:]):
+    arguments = sys.argv[1:]
+    if arguments[:2] == ["robot", "stop"]:
+        # Importing the parser and every command takes several times as long as a stop does.
+        from explore_cluster.cli.robot_stop import run_if_plain
+
+        run_if_plain(arguments[2:])
+
+    from explore_cluster.cli.commands import app
+    from explore_cluster.cli.output import one_document
+
+    with one_document(arguments):
         app(prog_name="explore-cluster")
+
+
+def __getattr__(name: str) -> object:
+    if name == "app":
+        from explore_cluster.cli.commands import app
+
+        return app
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -18,6 +18,10 @@ if TYPE_CHECKING:
     from explore_cluster.fleet.settings import NodeSettings
 
 Profile = Annotated[Path, Argument(metavar="PROFILE", help="The robot's profile.")]
+Robot = Annotated[
+    str,
+    Argument(metavar="PROFILE", help="The profile that its node was started with, or its name."),
+]
 
 
 def init(
@@ -39,7 +43,8 @@ def init(
 def check(
     profile: Profile,
     connect: Annotated[
-        bool, Option("--connect", help="Also read the hardware. This may drop the arm's torque.")
+        bool,
+        Option("--connect", help="Also read the hardware. This turns the torque on, then off."),
     ] = False,
     as_json: Json = False,
 ) -> None:
@@ -52,29 +57,31 @@ def check(
     raise typer.Exit(0 if sound else 1)
 
 
-def arm(profile: Profile, as_json: Json = False) -> None:
+def arm(robot: Robot, as_json: Json = False) -> None:
     """Let the robot take work, and move. Its node must be running."""
-    from explore_workers.robot.physical.operating import NoServer, order, robot_name
-
-    name = robot_name(profile)
-    try:
-        order(name, "arm")
-    except NoServer as error:
-        raise NoServer(f"{error}; run: explore-cluster worker --robot {profile}") from None
+    name = _order(robot, "arm")
     emit({"robot": name, "armed": True}, [f"Robot {name} is armed, and may move at any moment."])
 
 
-def stop(profile: Profile, as_json: Json = False) -> None:
-    """Hold the robot where it is, with its torque on, and disarm it."""
-    from explore_workers.robot.physical.operating import robot_name, stop_robot
+def stop(
+    robot: Annotated[
+        str | None,
+        Argument(
+            metavar="[PROFILE or NAME]", help="Default: every robot of this user on this machine."
+        ),
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Hold the robot where it is, with its torque on, and disarm it. Exits 1 if that fails."""
+    from explore_cluster.cli.robot_stop import stop_robots
 
-    name = robot_name(profile)
-    stop_robot(name, "an operator stopped it")
-    emit({"robot": name, "armed": False}, [f"Robot {name} is stopped and disarmed."])
+    document, lines = stop_robots(robot)
+    emit(document, lines)
+    raise typer.Exit(1 if "error" in document else 0)
 
 
 def confirm(
-    profile: Profile,
+    robot: Robot,
     success: Annotated[
         bool | None,
         Option("--success/--failure", help="Your verdict, when asked for one.", show_default=False),
@@ -82,11 +89,33 @@ def confirm(
     as_json: Json = False,
 ) -> None:
     """Say that the scene is set and you are clear of the arm, or judge an episode."""
-    from explore_workers.robot.physical.operating import order, robot_name
-
-    name = robot_name(profile)
-    order(name, "confirm", success=success)
+    name = _order(robot, "confirm", success=success)
     emit({"robot": name, "success": success}, [f"Confirmed. Robot {name} may move at any moment."])
+
+
+def _order(robot: str, call: str, **given: object) -> str:
+    """Give an order that lets an arm move, and so guess nothing. Returns the robot's name."""
+    from explore_cluster.inputs import read_toml
+    from explore_workers.robot.physical.discovery import find_servers, surely_meant
+    from explore_workers.robot.physical.operating import NoServer, order
+
+    running = [server for server in find_servers() if server.running]
+    meant = surely_meant(robot, running)
+    if len(meant) > 1:
+        names = " or ".join(server.name for server in meant)
+        raise InputError(f"{robot} may mean robot {names}; give the name of the one that you mean")
+    if meant:
+        order(meant[0].name, call, None, folder=meant[0].folder, **given)
+        return meant[0].name
+    name, profile = robot, "PROFILE"
+    if robot.endswith(".toml") or "/" in robot or Path(robot).is_file():
+        name, profile = read_toml(Path(robot)).get("name", ""), robot
+        if not name:
+            raise InputError(f"{profile}: name: this is required; add the robot's name")
+    raise NoServer(
+        f"robot {name} has no node running on this machine as this user; "
+        f"run: explore-cluster worker --robot {profile}"
+    )
 
 
 def robot_node(profile: Path, given: dict[str, object]) -> tuple["NodeSettings", "Companion"]:

@@ -11,7 +11,7 @@ from explore_cluster.fleet.processes import Child, module_command
 from explore_cluster.fleet.settings import child_environment
 from explore_workers.robot.client import Robot
 from explore_workers.robot.errors import BadSetup, RobotFault
-from explore_workers.robot.physical.place import connect
+from explore_workers.robot.physical.place import connect, state_folder
 from explore_workers.robot.values import Episode, EpisodeOutcome
 
 # The matrices are tiny, and the other cores belong to other slots.
@@ -50,7 +50,7 @@ class Control(Robot):
 
         A runner that ends inside the block disarms the robot. Leaving by an exception does not.
         """
-        connection = connect(name)
+        connection = connect(state_folder(name))
         if connection is None:
             raise BadSetup(f"this node has no robot {name}; start it with --robot PROFILE")
         with cls(connection) as control:

@@ -32,7 +32,7 @@ def check_robot(path: Path, *, connect: bool) -> list[Check]:
     ]
     if connect:
         return checks + _check_hardware(rig)
-    advice = "not tried; with the arm at rest, add --connect (which may drop its torque)"
+    advice = "not tried; with the arm at rest, add --connect (which turns its torque on, then off)"
     return [*checks, Check(name="hardware", status="warning", detail=advice)]
 
 

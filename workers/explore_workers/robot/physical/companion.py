@@ -1,6 +1,6 @@
 """A robot's server, as its node sees it. It is no child of Celery, and so outlives a restart."""
 
-import contextlib
+import logging
 import socket
 from pathlib import Path
 
@@ -10,22 +10,27 @@ from explore_cluster.fleet.processes import Child, module_command
 from explore_cluster.fleet.settings import child_environment
 from explore_workers.robot.client import Connection
 from explore_workers.robot.errors import RobotError
-from explore_workers.robot.physical.operating import order, stop_robot
+from explore_workers.robot.physical.discovery import SERVER_MODULE
+from explore_workers.robot.physical.operating import CUT_POWER, order, stop_robot
+from explore_workers.robot.physical.place import UNHELD, state_folder
 
 _GRACE_SECONDS = 2
+
+log = logging.getLogger("explore_cluster.robot")
 
 
 class RobotCompanion:
     def __init__(self, profile: Path, name: str) -> None:
         self._profile, self._name = profile.absolute(), name
+        self._folder = state_folder(name)
         self._server: Child | None = None
 
     def start(self, board: Noticeboard) -> None:
         ours, theirs = socket.socketpair()
         with theirs:
-            arguments = str(theirs.fileno()), str(self._profile), str(board.folder)
+            arguments = theirs.fileno(), self._profile, board.folder, self._folder
             self._server = Child(
-                module_command("explore_workers.robot.physical.server", *arguments),
+                module_command(SERVER_MODULE, *map(str, arguments)),
                 environment=child_environment(),
                 folder=self._profile.parent,
                 inherits=[theirs.fileno()],
@@ -43,8 +48,10 @@ class RobotCompanion:
             raise ExploreClusterError(f"the robot's server {ending}; start the node again")
 
     def interrupt(self) -> None:
-        with contextlib.suppress(ExploreClusterError):
+        try:
             stop_robot(self._name, "its node got Ctrl-C")
+        except ExploreClusterError as error:
+            log.error("the stop was not confirmed", extra={"cause": str(error)})
 
     def close(self, *, drained: bool) -> None:
         try:
@@ -53,3 +60,5 @@ class RobotCompanion:
         finally:
             if self._server:
                 self._server.close()
+                if (self._folder / UNHELD).exists():
+                    log.error(f"the arm was not held, and MAY STILL BE MOVING; {CUT_POWER}")

@@ -69,6 +69,7 @@ class PhysicalRobot(MovingRobot):
         with contextlib.suppress(RobotStopped):
             self._travel("park", self._rig.file.pose("park"))
             self.disarmed, self._connected = "it is parked", False
+            self._note_at_rest()
             self._rig.hardware.disconnect()
             log.info("parked and disconnected")
 

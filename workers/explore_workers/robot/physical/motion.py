@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import math
 import shlex
 import time
 
@@ -16,7 +17,7 @@ from explore_workers.robot.errors import (
     RobotStopped,
     ShieldRejected,
 )
-from explore_workers.robot.physical.place import state_folder
+from explore_workers.robot.physical.place import LAST_STOP, UNHELD, state_folder
 from explore_workers.robot.physical.rig import Rig
 from explore_workers.robot.physical.travel import lag, waypoints
 from explore_workers.robot.server.robot import ServedRobot
@@ -26,6 +27,9 @@ from explore_workers.robot.values import State, Vector
 _IDLE_SECONDS = 0.5
 _SETTLE_SECONDS = 2.0
 _ARRIVED_RADIANS = 0.1
+_HOLD_TRIES = 3  # A serial bus loses a packet now and then.
+# An older reading may be far from the arm, which would jump if it were sent there.
+_FRESH_SECONDS = 1.0
 
 log = logging.getLogger("explore_cluster.robot")
 
@@ -38,7 +42,14 @@ class MovingRobot(ServedRobot):
         self._rig, self._board = rig, board
         self._equip(rig.profile, rig.kinematics)
         self._period = 1 / rig.profile.rate_hz
-        self._last_stop = state_folder(rig.profile.name) / "last-stop"
+        self._last_stop = state_folder(rig.profile.name) / LAST_STOP
+        self._unheld_mark = state_folder(rig.profile.name) / UNHELD
+        self._unheld_mark.unlink(missing_ok=True)
+        self.stops_ordered = 0
+        self._pending_stop: str | None = None
+        """The reason for a stop that is waiting for `lock`."""
+        self._measured: Vector = []
+        self._measured_at = -math.inf
         self._connected = self._moving = False
         self._sent: Vector | None = None
         self._due = 0.0
@@ -62,13 +73,22 @@ class MovingRobot(ServedRobot):
                 self._rig.hardware.connect()
                 self._connected = True
             self._hold()
+            self._unheld_mark.touch()
         except Exception as error:
             cause = error if isinstance(error, BadSetup) else describe(error)
             raise RobotError(f"the robot stays disarmed: {cause}") from None
+        if self._pending_stop:
+            self._unheld_mark.unlink(missing_ok=True)
+            raise RobotError(f"the robot stays disarmed: {self._pending_stop}")
         self._last_stop.unlink(missing_ok=True)
         self.disarmed = self._unheld = None
         log.info("armed")
         self._announce()
+
+    def forbid_motion(self, reason: str) -> None:
+        """Call it before a stop waits for `lock`, which a tick might be given first."""
+        self._pending_stop = reason
+        self.stops_ordered += 1
 
     def stop(self, reason: str) -> None:
         """Hold the position, with the torque on, and disarm."""
@@ -80,12 +100,16 @@ class MovingRobot(ServedRobot):
             self.disarmed += f", and {self._unheld}"
         self._moving = False
         self.fail(RobotStopped(f"the robot was disarmed: {reason}"))
+        try:
+            self._announce()
+            write_atomically(self._last_stop, self.disarmed.encode(errors="replace"))
+        except OSError as error:  # The arm is held all the same.
+            log.warning("the stop could not be recorded", extra={"cause": describe(error)})
         log.warning("disarmed", extra={"reason": self.disarmed})
-        self._announce()
-        write_atomically(self._last_stop, self.disarmed.encode(errors="replace"))
 
     def stop_on_order(self, reason: str) -> None:
         """A person must not be told that an arm has stopped, when it may not have."""
+        self._pending_stop = None
         if not self.disarmed:
             self.stop(reason)
         elif self._unheld:
@@ -107,8 +131,7 @@ class MovingRobot(ServedRobot):
                     if self._moving and time.monotonic() > self._due + _IDLE_SECONDS:
                         self._hold()
                 except Exception as error:
-                    with contextlib.suppress(OSError):
-                        self.stop(f"it could not be watched ({describe(error)})")
+                    self.stop(f"it could not be watched ({describe(error)})")
 
     def _holds_lease(self, fence: int) -> bool:
         lease = self._board.lease()
@@ -122,6 +145,8 @@ class MovingRobot(ServedRobot):
                 self.stop("its unit's lease ended")
 
     def _permit(self) -> None:
+        if self._pending_stop:
+            self.stop(self._pending_stop)
         self._check_lease()
         if self._voided:
             raise RobotStopped(f"the robot was disarmed: {self._voided}")
@@ -131,7 +156,16 @@ class MovingRobot(ServedRobot):
             self.lock.wait(early)
         self._permit()
 
+    def _read(self) -> Vector:
+        self._measured, self._measured_at = super()._read(), time.monotonic()
+        return self._measured
+
     def _send(self, command: Vector, pose: Vector | None = None) -> Vector:
+        pose = pose or self._read()
+        self._permit()  # A stop may have come during a slow read.
+        return self._command(command, pose)
+
+    def _command(self, command: Vector, pose: Vector) -> Vector:
         applied = super()._send(command, pose)
         now = time.monotonic()
         # Keep the beat through small delays, but never hurry to make up for a long one.
@@ -139,26 +173,43 @@ class MovingRobot(ServedRobot):
         self._sent, self._moving = command, True
         return applied
 
-    def _hold(self) -> None:
+    def _hold(self, pose: Vector | None = None) -> None:
         """Send the measured joints. A gripper keeps its target, and so what it has grasped."""
-        pose, profile = self._read(), self._rig.profile
+        pose, profile = pose or self._read(), self._rig.profile
         command = []
         for (_, joints, _), (_, _, gripper) in zip(
             profile.split(pose), profile.split(self._sent or pose), strict=True
         ):
             command += joints if gripper is None else [*joints, gripper]
         due = self._due
-        self._send(command, pose)
+        try:
+            self._command(command, pose)
+        except ShieldRejected:  # The gripper's old target may be past its limit.
+            self._command(command := pose, pose)
         self._moving, self._due = False, due
         if self._latest:
             self._latest.progress.last = command
 
     def _try_to_hold(self) -> None:
+        for _ in range(_HOLD_TRIES):
+            try:
+                self._hold()
+            except Exception as error:
+                cause = describe(error)
+            else:
+                self._note_at_rest()
+                return
+        self._unheld = f"it could not be told to hold ({cause})"
+        if time.monotonic() < self._measured_at + _FRESH_SECONDS:
+            # It still counts as unheld: a servo does not acknowledge a target.
+            with contextlib.suppress(Exception):
+                self._hold(self._measured)
+                self._unheld = f"it cannot be read ({cause}), so it was sent its last known pose"
+
+    def _note_at_rest(self) -> None:
         self._unheld = None
-        try:
-            self._hold()
-        except Exception as error:
-            self._unheld = f"it could not be told to hold ({describe(error)})"
+        with contextlib.suppress(OSError):
+            self._unheld_mark.unlink()
 
     def _travel(self, name: str, goal: Vector) -> None:
         """Go to a pose through the shield. An arm that cannot get there is disarmed."""

@@ -1,42 +1,64 @@
-"""What a robot's node, and the people at its machine, ask of its server."""
+"""What a robot's node, and the people at its machine, ask of its server.
 
+`robot stop` imports this module, so it must not import numpy or pydantic.
+"""
+
+import json
+import os
+import time
 from pathlib import Path
 
-from explore_cluster.errors import ExploreClusterError, InputError
-from explore_cluster.inputs import read_toml
-from explore_workers.robot.client import Connection
-from explore_workers.robot.errors import RobotError, RobotFault
-from explore_workers.robot.physical.place import connect
+from explore_cluster.errors import ExploreClusterError
+from explore_workers.robot.errors import RobotFault, RobotStopped
+from explore_workers.robot.framing import frame, read_frame
+from explore_workers.robot.physical.place import SOCKET, connect, state_folder
 
-_STOP_PATIENCE_SECONDS = 5
+CUT_POWER = "if the arm is moving, cut its power"
+_STOP_PATIENCE_SECONDS = 3
+_RETRY_SECONDS = 0.02
 
 
 class NoServer(ExploreClusterError):
     """The robot's node is not running."""
 
 
-def robot_name(profile: Path) -> str:
-    """Only the name is read, so that a mistake elsewhere in the file cannot prevent a stop."""
-    name = read_toml(profile).get("name")
-    if not (isinstance(name, str) and name):
-        raise InputError(f"{profile}: name: this is required; add the robot's name")
-    return name
+def order(
+    name: str,
+    call: str,
+    patience: float | None = None,
+    *,
+    folder: Path | None = None,
+    **given: object,
+) -> None:
+    """Have the robot's server do something, and wait until it has.
 
-
-def order(name: str, call: str, patience: float | None = None, **given: object) -> None:
-    """Have the robot's server do something, and wait until it has."""
-    connection = connect(name)
-    if connection is None:
-        raise NoServer(f"robot {name} has no node running on this machine as this user")
-    connection.settimeout(patience)
+    `folder` is the server's state folder, which is by default that of this environment.
+    """
     try:
-        with Connection(connection) as server:
-            server._call(call, **given)
-    except RobotFault as fault:
-        raise ExploreClusterError(f"{fault}; if the arm is moving, cut its power") from None
-    except RobotError as error:
-        raise ExploreClusterError(str(error)) from None
+        connection = connect(folder or state_folder(name), patience)
+        if connection is None:
+            raise NoServer(f"robot {name} has no node running on this machine as this user")
+        with connection:
+            connection.sendall(frame(json.dumps({"call": call, "arguments": given}).encode()))
+            reply = json.loads(read_frame(connection)[0])
+    except (EOFError, OSError) as error:
+        cause = "it or its driver is hung" if isinstance(error, TimeoutError) else error
+        silence = f"the robot's server does not answer ({str(cause) or 'it has ended'})"
+        raise ExploreClusterError(f"{silence}; {CUT_POWER}") from None
+    if reply.get("error") in (RobotFault.__name__, RobotStopped.__name__):
+        raise ExploreClusterError(f"{reply['message']}; {CUT_POWER}")
+    if "error" in reply:
+        raise ExploreClusterError(reply["message"])
 
 
-def stop_robot(name: str, reason: str) -> None:
-    order(name, "stop", _STOP_PATIENCE_SECONDS, reason=reason)
+def stop_robot(name: str, reason: str, folder: Path | None = None) -> None:
+    """Returns once the arm is held. A hung server still carries out the order if it recovers."""
+    folder = folder or state_folder(name)
+    give_up = time.monotonic() + _STOP_PATIENCE_SECONDS
+    # A server soon replaces a socket that was deleted.
+    while not os.access(folder / SOCKET, os.F_OK) and time.monotonic() < give_up:
+        time.sleep(_RETRY_SECONDS)
+    try:
+        order(name, "stop", _STOP_PATIENCE_SECONDS, folder=folder, reason=reason)
+    except NoServer:
+        raise NoServer(f"no server listens in {folder}; {CUT_POWER}") from None

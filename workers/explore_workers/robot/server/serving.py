@@ -25,7 +25,7 @@ _MAX_RUNNER_REQUEST_BYTES = 64 * 2**20
 log = logging.getLogger(__name__)
 
 
-class _Request(BaseModel):
+class Request(BaseModel):
     call: str
     arguments: dict[str, Any]
 
@@ -50,6 +50,7 @@ class Peer:
             while True:
                 limits = self._max_bytes, self._max_sockets
                 request, self._sockets = wire.receive_request(self._socket, *limits)
+                self._on_arrival(request)
                 with self._robot.lock:
                     reply = self._answer(request)
                 wire.send(self._socket, reply)  # A peer that does not read blocks only itself.
@@ -60,9 +61,12 @@ class Peer:
         with contextlib.suppress(OSError):
             self._socket.shutdown(socket.SHUT_RDWR)
 
+    def _on_arrival(self, text: bytearray) -> None:
+        """Called for each request, before it waits for the robot's lock."""
+
     def _answer(self, text: bytearray) -> dict[str, object]:
         try:
-            request = _Request.model_validate_json(text)
+            request = Request.model_validate_json(text)
             if request.call not in self._calls:
                 raise RobotError(f"this connection cannot call {request.call!r:.60}")
             self._admit(request.call)
@@ -72,9 +76,9 @@ class Peer:
         except RobotError as error:
             return refusal(error)
         except Exception as error:
-            log.exception("the driver failed")
             fault = RobotFault(f"the driver failed: {describe(error)}")
-            self._robot.fail(fault)
+            self._robot.fail(fault)  # This holds the arm, and the log may block, so it is first.
+            log.exception("the driver failed")
             return refusal(fault)
 
     def _admit(self, call: str) -> None:
