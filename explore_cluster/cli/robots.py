@@ -76,8 +76,11 @@ def stop(
     from explore_cluster.cli.robot_stop import stop_robots
 
     document, lines = stop_robots(robot)
-    emit(document, lines)
-    raise typer.Exit(1 if "error" in document else 0)
+    if "error" in document:
+        emit(document, lines)
+        raise typer.Exit(1)
+    # The keys are spelt out because the list of public names is read from this call.
+    emit({"robot": document["robot"], "armed": False, **document}, lines)
 
 
 def confirm(
