@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from statistics import NormalDist, fmean
+from statistics import NormalDist, fmean, mean, stdev
 
 _MOST_DRAWN = 2**22  # at once, which bounds the memory
 
@@ -42,6 +42,17 @@ def wilson_interval(successes: int, trials: int, level: float = 0.95) -> tuple[f
     centre = (successes + z * z / 2) / (trials + z * z)
     reach = z * math.sqrt(successes * (trials - successes) / trials + z * z / 4) / (trials + z * z)
     return centre - reach if successes else 0.0, centre + reach if successes < trials else 1.0
+
+
+def t_test(values: Sequence[float], level: float = 0.95) -> tuple[float, float, float]:
+    """Student's interval of the mean, and the two-sided p-value against 0. The values must vary."""
+    from scipy.special import stdtr, stdtrit
+
+    centre, spread, freedom = mean(values), stdev(values), len(values) - 1
+    root = math.sqrt(len(values))
+    reach = float(stdtrit(freedom, (1 + level) / 2)) * spread / root
+    p_value = 2 * float(stdtr(freedom, -abs(centre) / spread * root)) if spread else 1.0
+    return centre - reach, centre + reach, p_value
 
 
 def mann_whitney(first: Sequence[float], second: Sequence[float]) -> tuple[float, float]:

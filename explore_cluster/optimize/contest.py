@@ -1,13 +1,15 @@
 """After the search: the finalists, their ranking, the one promoted and the champion. It is pure."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from statistics import mean
+from typing import get_args
 
 from pydantic import BaseModel
 
-from explore_cluster.optimize import gates
+from explore_cluster.optimize import gain, gates
 from explore_cluster.optimize.experiment import Experiment, Gate, Split
+from explore_cluster.optimize.gain import Gain
 from explore_cluster.optimize.gates import Evidence, GateResult
 from explore_cluster.optimize.population import Member, leaders, rank_of
 from explore_cluster.optimize.scores import (
@@ -33,6 +35,8 @@ class Standing(BaseModel):
     split: Split
     score: float | None
     """On `split`, under its worst profile."""
+    mean_score: float | None
+    """On `split`, over all profiles."""
     train_score: float | None
     """Scored afresh, if this stage had the train split."""
     failure: str | None
@@ -46,10 +50,13 @@ class Standing(BaseModel):
         return self.failure is None and all(gate.passed for gate in self.gates)
 
     def order(self) -> tuple[float, ...]:
+        return (*self.order_before_score(), -rank_of(self.score), self.source_bytes, self.iteration)
+
+    def order_before_score(self) -> tuple[float, ...]:
+        """By failures, gates and `minimize`."""
         violation = max((gate.violation for gate in self.gates), default=0)
         lows = (math.inf if value is None else value for value in self.minimized.values())
-        late = (-rank_of(self.score), self.source_bytes, self.iteration)
-        return (self.failure is not None, not self.passed, violation, *lows, *late)
+        return (self.failure is not None, not self.passed, violation, *lows)
 
 
 class Verdict(BaseModel):
@@ -59,11 +66,17 @@ class Verdict(BaseModel):
     """The first of them on the test split, if it was promoted."""
     seed_validation: Standing | None = None
     seed_final: Standing | None = None
-    """The seed at those stages, where it was scored for comparison."""
+    """The seed at those stages."""
+    final_gain: Gain | None = None
+    """`final` minus `seed_final`, unless they are the same."""
+    champion: Standing | None = None
+    doubts: list[str] = []
+    """What goes against a champion that was named under the first rules."""
 
     @property
-    def champion(self) -> Standing | None:
-        return self.final if self.final and self.final.passed else None
+    def lost_to_the_seed(self) -> bool:
+        """The one promoted passed its gates, and is no champion only because the seed beat it."""
+        return self.final is not None and self.final.passed and self.champion is None
 
 
 def splits_of(stage: Stage, experiment: Experiment) -> list[Split]:
@@ -79,35 +92,76 @@ def hold(
     experiment: Experiment, members: Sequence[Member], reports: Reports
 ) -> tuple[Verdict, list[tuple[Stage, int]]]:
     """The verdict so far, and the reports that it needs next. With none, it is the last word."""
-    contest, verdict = _Contest(experiment, members, reports), Verdict()
-    ranked = leaders(members)[: None if experiment.variants else experiment.finalists]
-    finalists = [each.iteration for each in ranked]
-    if owed := contest.owed("validation", finalists):
-        return verdict, owed
-    standings = [contest.standing("validation", iteration) for iteration in finalists]
-    verdict.ranking = sorted(standings, key=Standing.order)
-    verdict.seed_validation = contest.seed_standing("validation")
-    if not (standings and verdict.ranking[0].passed):
+    by_score = not experiment.scorer.defines_passing
+    contest, verdict = Contest(experiment, members, reports, regress_by_score=by_score), Verdict()
+    if not (leading := contest.leading()):
         return verdict, []
-    promoted = verdict.ranking[0].iteration
-    if owed := contest.owed("final", [promoted]):
+    if owed := contest.owed("validation", leading):
         return verdict, owed
-    verdict.final = contest.standing("final", promoted)
+    verdict.ranking = contest.ranking({*leading, 0})
+    verdict.seed_validation = contest.seed_standing("validation")
+    if not (first := verdict.ranking[0]).passed:
+        return verdict, []
+    if owed := contest.owed("final", [first.iteration]):
+        return verdict, owed
+    verdict.final = contest.standing("final", first.iteration)
     verdict.seed_final = contest.seed_standing("final")
+    verdict.final_gain = contest.gain(first)
+    if verdict.final.passed and not _loses_to_the_seed(verdict):
+        verdict.champion = verdict.final
     return verdict, []
 
 
-class _Contest:
-    def __init__(self, experiment: Experiment, members: Sequence[Member], reports: Reports) -> None:
+def _loses_to_the_seed(verdict: Verdict) -> bool:
+    """With no test split, a lower score may be the price of a gate or of what is minimized."""
+    found, seed = verdict.final_gain, verdict.seed_validation
+    if found is None or seed is None or found.verdict != "worse":
+        return False
+    won_by_score = verdict.ranking[0].order_before_score() == seed.order_before_score()
+    return found.split == "test" or won_by_score
+
+
+class Contest:
+    """Measures candidates from their reports."""
+
+    def __init__(
+        self,
+        experiment: Experiment,
+        members: Sequence[Member],
+        reports: Reports,
+        *,
+        regress_by_score: bool,
+    ) -> None:
         self._experiment, self._members, self._reports = experiment, members, reports
+        self._regress_by_score = regress_by_score
+
+    def leading(self) -> list[int]:
+        """The iterations that are finalists by their scores in the search."""
+        most = None if self._experiment.variants else self._experiment.finalists
+        return [each.iteration for each in leaders(self._members)[:most]]
 
     def owed(self, stage: Stage, iterations: Sequence[int]) -> list[tuple[Stage, int]]:
-        metrics = [gate.metric for gate in self._gates(stage)]
-        metrics += self._experiment.minimize if stage == "validation" else []
-        own_split: Split = "validation" if stage == "validation" else "test"
-        compared = "regressions" in metrics or self._experiment.serving(own_split) == own_split
-        wanted = dict.fromkeys([*iterations, 0] if iterations and compared else iterations)
+        """The reports that these iterations and the seed still lack."""
+        wanted = dict.fromkeys([*iterations, 0])
         return [(stage, n) for n in wanted if self._reports(stage, n) is None]
+
+    def ranking(self, iterations: Iterable[int]) -> list[Standing]:
+        return sorted((self.standing("validation", n) for n in iterations), key=Standing.order)
+
+    def gain(self, promoted: Standing) -> Gain | None:
+        """From the final stage alone, whose cells had no part in choosing `promoted`."""
+        own, seeds = self._reports("final", promoted.iteration), self._reports("final", 0)
+        if promoted.iteration == 0 or own is None or seeds is None:
+            return None
+        split, seed = self._experiment.serving("test"), self.seed_standing("validation")
+        led = seed is not None and rank_of(promoted.mean_score) > rank_of(seed.mean_score)
+        return gain.measure(own, seeds, split, led=led, is_noisy=self._is_noisy)
+
+    def _is_noisy(self) -> bool:
+        return any(
+            gain.shows_noise(filter(None, (self._reports(stage, n) for stage in get_args(Stage))))
+            for n in {*self.leading(), 0}
+        )
 
     def seed_standing(self, stage: Stage) -> Standing | None:
         return self.standing(stage, 0) if self._reports(stage, 0) else None
@@ -116,7 +170,8 @@ class _Contest:
         experiment, member = self._experiment, self._members[iteration]
         report, split = self._reports(stage, iteration), splits_of(stage, experiment)[0]
         assert report is not None
-        evidence = Evidence(report, member.source_bytes, self._reports(stage, 0))
+        seeds = self._reports(stage, 0)
+        evidence = Evidence(report, member.source_bytes, seeds, self._regress_by_score)
         scores = [score_of(report.of(split, profile)) for profile in experiment.profile_options]
         lows = {name: evidence.samples(name, split, None) for name in experiment.minimize}
         checks = (gates.check(gate, evidence, experiment) for gate in self._gates(stage))
@@ -128,6 +183,7 @@ class _Contest:
             search_score=member.score,
             split=split,
             score=min(scores, key=rank_of),
+            mean_score=score_of(report.of(split)),
             train_score=score_of(report.of("train")),
             failure=first_failure(report.cells),
             pass_rates={task: pass_rate(own) for task, own in by_task(report.of(split)).items()},

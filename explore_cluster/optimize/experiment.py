@@ -71,6 +71,11 @@ class Scorer(ScorerOptions):
                 raise ValueError(f"a scorer of the kind {self.kind} has no {name}; remove it")
         return self
 
+    @property
+    def defines_passing(self) -> bool:
+        """Whether the file says which rewards pass. If not, a fractional reward never does."""
+        return self.pass_threshold is not None or self.reward_mode != "raw"
+
     def passes(self, reward: float) -> bool:
         if self.pass_threshold is not None:
             return reward >= self.pass_threshold
@@ -218,7 +223,7 @@ class Experiment(Options):
     """The same, for finalists and the champion. If not set, three times `attempts`."""
 
     finalists: int = Field(default=3, ge=1, le=MAX_FINALISTS)
-    """How many of the best candidates are scored again and ranked."""
+    """How many of the best are scored again and ranked. The seed joins them if it is not one."""
 
     gates: list[Gate] = Field(default=[], max_length=100)
     """What a finalist must pass to be champion."""

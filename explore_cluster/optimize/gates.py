@@ -8,7 +8,7 @@ from statistics import mean
 from pydantic import BaseModel
 
 from explore_cluster.optimize.experiment import Experiment, Gate, Split
-from explore_cluster.optimize.scores import Report, ScoredCell, by_task, pass_rate
+from explore_cluster.optimize.scores import Report, ScoredCell, by_task, pass_rate, score_of
 from explore_cluster.statistics import bootstrap_interval, wilson_interval
 from explore_cluster.text import count
 
@@ -49,6 +49,8 @@ class Evidence:
     report: Report
     source_bytes: int
     seed_report: Report | None
+    regress_by_score: bool
+    """Whether a task regresses when its score falls, or else when its pass rate does."""
 
     def samples(self, metric: str, split: Split, profile: str | None) -> list[float] | None:
         """One for each cell, or one for the tree. None if any is missing."""
@@ -57,16 +59,17 @@ class Evidence:
             return [self.source_bytes]
         if metric == "regressions":
             before = self.seed_report.of(split, profile) if self.seed_report else []
-            return [len(regressed(before, cells))] if before else None
+            tasks, now = by_task(before), by_task(cells)
+            return [sum(self._regressed(tasks[n], now[n]) for n in now)] if before else None
         values = [value for cell in cells if (value := _value(cell, metric)) is not None]
         return values if values and len(values) == len(cells) else None
 
-
-def regressed(seed: Sequence[ScoredCell], candidate: Sequence[ScoredCell]) -> list[str]:
-    """The tasks that the candidate passes less often than the seed does."""
-    before = by_task(seed)
-    now = by_task(candidate).items()
-    return [task for task, cells in now if pass_rate(cells) < pass_rate(before[task])]
+    def _regressed(self, seed: Sequence[ScoredCell], candidate: Sequence[ScoredCell]) -> bool:
+        """The cells are those of one task."""
+        before, now = score_of(seed), score_of(candidate)
+        if not self.regress_by_score or before is None:
+            return pass_rate(candidate) < pass_rate(seed)
+        return now is None or (now < before and not math.isclose(now, before))
 
 
 def check(gate: Gate, evidence: Evidence, experiment: Experiment) -> Iterator[GateResult]:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from pydantic import BaseModel, TypeAdapter
 
-from explore_cluster.optimize import contest
+from explore_cluster.optimize import contest, first_rules
 from explore_cluster.optimize.experiment import Experiment
 from explore_cluster.optimize.population import Member, best, candidate_id
 from explore_cluster.optimize.scores import Position, Report, ScoredCell, Stage
@@ -66,11 +66,13 @@ class Summary(BaseModel):
 
 
 class State(BaseModel):
-    """For people who read the checkpoint. A resume rebuilds the population from the epochs."""
+    """The checkpoint's state. A resume rebuilds the population from the epochs, not from this."""
 
     iterations: int
     best_candidate_id: str | None
     best_score: float | None
+    seed_is_finalist: bool = False
+    """False in a checkpoint of the first release, whose rules chose the champion differently."""
 
     @classmethod
     def of(cls, members: Sequence[Member]) -> "State":
@@ -79,6 +81,7 @@ class State(BaseModel):
             iterations=max(0, len(members) - 1),
             best_candidate_id=leader.candidate_id if leader else None,
             best_score=leader.score if leader else None,
+            seed_is_finalist=True,
         )
 
 
@@ -150,7 +153,14 @@ class Index:
     def verdict(self) -> contest.Verdict:
         if not self.in_contest(()):
             return contest.Verdict()
+        stop = self.checkpoint.stop
+        if stop and stop.final and not self.stored_state().seed_is_finalist:
+            return first_rules.verdict(self.experiment, self.members, self.report)
         return contest.hold(self.experiment, self.members, self.report)[0]
+
+    def stored_state(self) -> State:
+        with reading(self.history.checkpoint_path):
+            return State.model_validate(self.checkpoint.state)
 
     def waiting_proposals(self) -> list[int]:
         """The iterations that have a proposal on disk, and no outcome yet."""

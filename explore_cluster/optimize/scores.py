@@ -12,7 +12,8 @@ from explore_cluster.optimize.cells import CellResult
 from explore_cluster.optimize.experiment import Split
 
 Stage = Literal["search", "validation", "final"]
-"""Every accepted tree has the first, finalists the second, and the one promoted the last."""
+"""Every accepted tree has the first, finalists the second, and the last is for the one promoted
+and the seed."""
 
 
 class Position(NamedTuple):

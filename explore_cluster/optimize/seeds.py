@@ -40,8 +40,17 @@ def champion_of(directory: RunDirectory) -> Tree:
     if manifest.kind != "search":
         raise InputError(f"--from: {directory.path} is no search, so it has no champion")
     index = Index(directory, SEARCH, stored_experiment(directory, manifest)).load()
-    if champion := index.verdict().champion:
-        return index.tree(champion.iteration)
+    verdict = index.verdict()
+    for doubt in verdict.doubts:
+        log.warning("%s", doubt)
+    if verdict.champion:
+        return index.tree(verdict.champion.iteration)
+    if verdict.lost_to_the_seed:
+        log.warning(
+            "%s has no champion, as its first finalist was worse than its seed. That seed is kept.",
+            directory.path,
+        )
+        return index.tree(0)
     if (leader := best(index.members)) is None:
         raise InputError(f"--from: no candidate in {directory.path} has a score; choose another")
     log.warning(

@@ -54,8 +54,20 @@ def test_a_killed_run_resumes_to_the_records_of_the_finished_one(lab, kind):
 
     assert start(lab, kind, "killed").finish().json["status"] == "passed"
 
-    assert outcome(killed) == whole
+    resumed = outcome(killed)
+    if kind == "search":  # The first release did not score this seed again.
+        assert load_run(killed).gain.verdict == "better"
+        resumed = [each for each in resumed if each["iteration"] or each["stage"] == "search"]
+    assert resumed == whole
     assert verify(RunDirectory(killed)).ok
+
+
+def test_a_finished_search_keeps_its_champion_and_claims_no_gain_that_it_never_measured():
+    result = load_run(HERE / "format-1/search/finished")
+
+    assert (result.champion_candidate_id, result.champion_score) == ("candidate-0002", 2)
+    assert (result.gain, result.warnings) == (None, [])
+    assert "but the seed was not scored again" in repr(result)
 
 
 def test_an_option_that_is_newer_than_a_run_counts_as_its_default():

@@ -29,12 +29,16 @@ def verify_search(indexes: list[Index], manifest: Manifest) -> VerifiedSearch:
         index.load(checkpoint).check_files()
         found.candidates += len(index.members)
         found.reports += _recount(index, artifacts)
-        if checkpoint.epoch and checkpoint.state != State.of(index.members).model_dump():
+        if checkpoint.epoch and _best_in(index.stored_state()) != _best_in(State.of(index.members)):
             raise damaged(history.checkpoint_path, "names a best that its epochs do not")
     for name in sorted(artifacts):
         check_artifact(indexes[0].history.directory / name)
     found.artifacts = len(artifacts)
     return found
+
+
+def _best_in(state: State) -> dict[str, object]:
+    return state.model_dump(exclude={"seed_is_finalist"})
 
 
 def _recount(index: Index, artifacts: set[str]) -> int:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from datetime import UTC
 
 from explore_cluster.optimize.index import Index
-from explore_cluster.optimize.population import Member
+from explore_cluster.optimize.population import Member, candidate_id
 from explore_cluster.reports.html.page import (
     Cell,
     Diff,
@@ -18,22 +18,25 @@ from explore_cluster.reports.html.page import (
 )
 from explore_cluster.reports.html.spend import spend_sections
 from explore_cluster.reports.search_report import plots, wording
+from explore_cluster.reports.search_report.headline import headline, notes, signed
 from explore_cluster.reports.search_report.result import SearchResult
 from explore_cluster.text import duration, precise
 
 _MOST_ROWS, _MOST_DIFF_LINES = 100, 2000
 _TONES: dict[str, Tone] = {"passed": "good", "failed": "bad"}
+_GAIN_TONES: dict[str, Tone] = {"better": "good", "worse": "bad", "cannot_tell": "warning"}
 _RANKING = (
-    "Finalists are scored again, with fresh seeds. They rank by gates, then by what is minimized, "
-    "then by the new score under their worst profile, then by fewer bytes."
+    "The seed and the other finalists are scored again, with fresh random seeds. They rank by "
+    "gates, then by what is minimized, then by the new score under their worst profile, then by "
+    "fewer bytes."
 )
 
 
 def search_page(result: SearchResult, index: Index, baseline: Index) -> Page:
     return Page(
         name=result.name,
-        verdict=wording.verdict(result),
-        decided=result.champion_candidate_id is not None,
+        verdict=headline(result),
+        decided=_is_decided(result),
         notices=list(_notices(result)),
         facts=_facts(result),
         sections=list(_sections(result, index, baseline.members)) if result.outcomes else [],
@@ -41,11 +44,20 @@ def search_page(result: SearchResult, index: Index, baseline: Index) -> Page:
     )
 
 
+def _is_decided(result: SearchResult) -> bool:
+    if result.gain:
+        return result.gain.verdict == "better"
+    return result.champion_candidate_id == candidate_id(0)
+
+
 def _sections(result: SearchResult, index: Index, baseline: Sequence[Member]) -> Iterator[Section]:
-    if chosen := result.champion_candidate_id or result.best_candidate_id:
+    promoted = result.final.candidate_id if result.final else None
+    if chosen := promoted or result.best_candidate_id:
         line = _ancestry(index.members, chosen)
-        notes = map(Paragraph, [wording.tally(result), *wording.notes(result)])
-        yield Section("Best score", [*notes, plots.best_by_time(index, result.champion_score)])
+        if against := list(_against_the_seed(result)):
+            yield Section("Against the seed", against)
+        progress = plots.best_by_time(index, result.champion_score)
+        yield Section("Best score", [Paragraph(wording.tally(result)), progress])
         ancestors = _table(wording.outcomes(line[::-1]), f"{chosen} and its ancestors.")
         yield Section("Lineage", [plots.lineage(index.members, line, baseline), ancestors])
         if result.ranking:
@@ -58,6 +70,13 @@ def _sections(result: SearchResult, index: Index, baseline: Sequence[Member]) ->
         "Failures", [_table(failures, caption) if failures.rows else Paragraph("There were none.")]
     )
     yield from spend_sections(result.spend, {})
+
+
+def _against_the_seed(result: SearchResult) -> Iterator[Part]:
+    if (sheet := wording.against_the_seed(result)).rows:
+        caption = "Mean scores. The cells that chose a candidate tend to flatter it."
+        yield _table(sheet, caption)
+    yield from map(Paragraph, notes(result))
 
 
 def _ancestry(members: Sequence[Member], name: str) -> list[Member]:
@@ -114,15 +133,29 @@ def _notices(result: SearchResult) -> Iterator[Paragraph]:
 
 
 def _facts(result: SearchResult) -> list[tuple[str, Cell]]:
-    def score(value: float | None) -> Cell:
-        return Cell("–" if value is None else precise(value))
-
     return [
+        *_scores(result),
         ("Status", Cell(result.status, tone=_TONES.get(result.status, "warning"))),
         ("Iterations", Cell.of(max(0, len(result.outcomes) - 1))),
         ("Active time", Cell(duration(result.active_minutes))),
         ("Cells", Cell.of(result.spend.scoring_cells)),
-        ("Seed", score(result.outcomes[0].score if result.outcomes else None)),
-        ("Best", score(result.best_score)),
-        ("Champion, afresh", score(result.champion_score)),
     ]
+
+
+def _scores(result: SearchResult) -> Iterator[tuple[str, Cell]]:
+    """Scores that stand side by side are always from one stage and split."""
+
+    def score(value: float | None) -> Cell:
+        return Cell("–" if value is None else precise(value))
+
+    if (gain := result.gain) and gain.mean is not None:
+        yield "Gain", Cell(signed(gain.mean), tone=_GAIN_TONES[gain.verdict])
+    if (final := result.final) and (seed := result.seed_final):
+        where = "afresh" if final.split == "train" else f"on {final.split}"
+        if final.iteration:
+            who = "Champion" if result.champion_candidate_id else "Finalist"
+            yield f"{who} {where}", score(final.mean_score)
+        yield f"Seed {where}", score(seed.mean_score)
+    else:
+        yield "Best in search", score(result.best_score)
+        yield "Seed in search", score(result.outcomes[0].score if result.outcomes else None)

@@ -37,7 +37,7 @@ def best_by_time(index: Index, afresh: float | None) -> Chart:
         entries = [(_steps(axes, [each * scale for each in minutes], bests, _BLUE), "best so far")]
         if afresh is not None:
             (mark,) = axes.plot(minutes[-1] * scale, _drawable(afresh), "D", color=_GREEN, ms=5)
-            entries.append((mark, "champion, afresh"))
+            entries.append((mark, "champion, afresh on train"))
         axes.set_xlim(left=0)
         canvas.legend(entries, above=True)
 

@@ -1,5 +1,6 @@
 """Reading a search."""
 
+import logging
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
 
 _OF_A_MEMBER = {"iteration", "candidate_id", "kind", "parent_id", "summary", "reused_from"}
 _LONGEST_EVIDENCE = 4000
+
+log = logging.getLogger(__name__)
 
 
 class PastCell(Past):
@@ -79,26 +82,39 @@ class SearchReader(Reader):
 
     def tree(self, candidate: str | None) -> tuple[str, Tree]:
         index = self._index().load()
-        if candidate is None and (champion := index.verdict().champion):
-            candidate = champion.candidate_id
         if candidate is None:
-            leader = best(index.members)
-            hint = f"; for its best, add --candidate {leader.candidate_id}" if leader else ""
-            raise InputError(f"{self.directory.path} has no champion{hint}")
+            candidate = self._champion_id(index)
         trees = {each.candidate_id: each.iteration for each in index.members if each.tree_sha256}
         if candidate not in trees:
             raise InputError(f"--candidate: {candidate} has no tree; {suggest(candidate, trees)}")
         return candidate, index.tree(trees[candidate])
+
+    def _champion_id(self, index: Index) -> str:
+        verdict = index.verdict()
+        for doubt in verdict.doubts:
+            log.warning("%s", doubt)
+        if verdict.champion:
+            return verdict.champion.candidate_id
+        hint = ""
+        if verdict.final and verdict.lost_to_the_seed:
+            hint = (
+                f", as {verdict.final.candidate_id} was worse than the seed; for the seed, add "
+                f"--candidate {index.members[0].candidate_id}"
+            )
+        elif leader := best(index.members):
+            hint = f"; for its best, add --candidate {leader.candidate_id}"
+        raise InputError(f"{self.directory.path} has no champion{hint}")
 
     def _index(self, folder: str = SEARCH) -> Index:
         return Index(self.directory, folder, stored_experiment(self.directory, self.manifest))
 
     def _result(self, index: Index, baseline: Index) -> SearchResult:
         verdict, leader, stop = index.verdict(), best(index.members), index.checkpoint.stop
-        champion = verdict.champion
+        champion, passed = verdict.champion, self.manifest.status == "passed"
         return SearchResult._read(
             self,
             **dict(verdict),
+            gain=champion and verdict.final_gain,
             outcomes=[member.outcome() for member in index.members],
             completed=stop is not None and stop.final,
             stop_reason=stop and stop.reason,
@@ -108,7 +124,7 @@ class SearchReader(Reader):
             champion_score=champion and champion.train_score,
             champion_source=champion and index.shelf.path(champion.iteration, "source"),
             baseline=_baseline(baseline.members),
-            warnings=list(_warnings(index, baseline, passed=self.manifest.status == "passed")),
+            warnings=[*verdict.doubts, *_warnings(index, baseline, passed=passed)],
         )
 
 

@@ -7,6 +7,7 @@ from pydantic import BaseModel
 from rich.console import RenderableType
 
 from explore_cluster.optimize.contest import Standing
+from explore_cluster.optimize.gain import Gain
 from explore_cluster.optimize.population import Outcome
 from explore_cluster.reports.results import RunResult
 
@@ -19,6 +20,9 @@ class Baseline(BaseModel):
 
 
 class SearchResult(RunResult):
+    gain: Gain | None = None
+    """The champion minus the seed, on cells that did not choose it. None if the champion is the
+    seed, or there is none."""
     outcomes: list[Outcome]
     """One for each iteration. The first is the seed's."""
     completed: bool
@@ -37,14 +41,16 @@ class SearchResult(RunResult):
     """The first of them on the test split, if it was promoted."""
     seed_validation: Standing | None
     seed_final: Standing | None
-    """The seed at those stages, where it was scored for comparison."""
+    """The seed at those stages."""
+    final_gain: Gain | None = None
+    """`final` minus the seed, even if it is no champion."""
     baseline: Baseline | None
     warnings: list[str]
 
     def _verdict(self) -> str:
-        from explore_cluster.reports.search_report.wording import verdict
+        from explore_cluster.reports.search_report.headline import headline
 
-        return verdict(self)
+        return headline(self)
 
     def _parts(self) -> Iterator[RenderableType]:
         from explore_cluster.reports.search_report.terminal import search_parts

@@ -6,6 +6,7 @@ from rich.console import RenderableType
 
 from explore_cluster.optimize.population import leaders
 from explore_cluster.reports.search_report import wording
+from explore_cluster.reports.search_report.headline import headline, notes
 from explore_cluster.reports.search_report.result import SearchResult
 from explore_cluster.reports.terminal import line, spend_parts, table
 
@@ -13,8 +14,11 @@ _MOST_LEADERS, _MOST_FAILURES, _MOST_TASKS = 5, 8, 20
 
 
 def search_parts(result: SearchResult) -> Iterator[RenderableType]:
+    yield line(headline(result), "bold")
+    yield from (line(f"Note: {warning}", "yellow") for warning in result.warnings)
+    yield from map(line, notes(result))
     if result.outcomes:
-        yield line(f"{wording.tally(result)}\n")
+        yield line(f"\n{wording.tally(result)}\n")
     if result.ranking:
         yield from _shown(wording.ranking(result))
     else:
@@ -24,9 +28,6 @@ def search_parts(result: SearchResult) -> Iterator[RenderableType]:
         yield from _shown(sheet, _MOST_TASKS)
     yield from _shown(wording.failures(result), _MOST_FAILURES)
     yield from spend_parts(result.spend, {})
-    yield line(wording.verdict(result), "bold")
-    yield from map(line, wording.notes(result))
-    yield from (line(f"Note: {warning}", "yellow") for warning in result.warnings)
     if result.champion_source:
         yield line(f"Champion's tree: {result.champion_source}")
 

@@ -1,8 +1,8 @@
-"""What the terminal and the report both say of a search: its verdict, and its tables as text."""
+"""What the terminal and the report both say of a search: its tables, as text."""
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from explore_cluster.optimize.contest import Standing
@@ -24,40 +24,6 @@ class Sheet:
     rows: Sequence[Sequence[str]]
 
 
-def verdict(result: SearchResult) -> str:
-    if not result.outcomes:
-        return "The seed has not been scored yet."
-    if result.best_candidate_id is None:
-        return "No candidate has a score."
-    seed = f"The seed scored {precise(result.outcomes[0].score)}."
-    if result.final and result.champion_candidate_id:
-        then, now = precise(result.final.search_score), precise(result.champion_score)
-        scores = f"{then} in the search, and {now} scored afresh"
-        if result.final.iteration == 0:
-            return f"The champion is the seed, {result.champion_candidate_id}: {scores}."
-        return f"The champion is {result.champion_candidate_id}: {scores}. {seed}"
-    leader = f"{result.best_candidate_id}, with {precise(result.best_score)}"
-    if not result.completed:
-        return f"The best so far is {leader}. {seed}"
-    first = result.final or result.ranking[0]
-    gate = next((gate for gate in first.gates if not gate.passed), None)
-    why = f"fails the gate {rule(gate)} on {gate.split}" if gate else "failed when scored again"
-    return f"No champion: {first.candidate_id} ranks first, but {why}. The best was {leader}."
-
-
-def notes(result: SearchResult) -> Iterator[str]:
-    if (final := result.final) and final.split != "train":
-        seed = f", and the seed {precise(result.seed_final.score)}" if result.seed_final else ""
-        own = f"{final.candidate_id} scored {precise(final.score)}"
-        yield f"On the {final.split} split, {own}{seed}."
-    if baseline := result.baseline:
-        yield (
-            f"With no model, mutate reached {precise(baseline.best_score)} in "
-            f"{count(baseline.iterations, 'iteration')}, beside this search's "
-            f"{precise(result.best_score)}."
-        )
-
-
 def tally(result: SearchResult) -> str:
     proposed = result.outcomes[1:]
     invalid = sum(each.kind == "invalid" for each in proposed)
@@ -71,6 +37,25 @@ def tally(result: SearchResult) -> str:
 def outcomes(listed: Sequence[Outcome]) -> Sheet:
     rows = [[o.candidate_id, precise(o.score), o.parent_id or "", o.summary] for o in listed]
     return Sheet(["candidate", ">score", "parent", "change"], rows)
+
+
+def against_the_seed(result: SearchResult) -> Sheet:
+    """The first finalist besides the seed, at each stage that scored both, the last stage first."""
+    rival = next((each for each in result.ranking if each.iteration), None)
+    if rival is None:
+        return Sheet([], [])
+    stages = [
+        ("final", result.final, result.seed_final, "no"),
+        ("ranking", rival, result.seed_validation, "yes"),
+    ]
+    rows = [
+        [stage, own.split, chose, precise(own.mean_score), precise(seed.mean_score)]
+        for stage, own, seed, chose in stages
+        if own and own.iteration and seed
+    ]
+    in_search = (precise(rival.search_score), precise(result.outcomes[0].score))
+    rows.append(["search", "train", "yes", *in_search])
+    return Sheet(["stage", "split", "used to choose", f">{rival.candidate_id}", ">seed"], rows)
 
 
 def ranking(result: SearchResult) -> Sheet:

@@ -47,6 +47,7 @@ def test_a_harness_scores_what_the_robot_did_and_a_broken_one_has_no_score(tmp_p
     assert [outcome.score for outcome in result.outcomes] == [0, 1, None, None]
     assert result.spend.cost_usd == pytest.approx(float(provider.bill))
     assert result.champion_candidate_id == "candidate-0001"
+    assert (result.gain.mean, result.gain.verdict) == (1, "better")
 
 
 def test_a_robot_that_cannot_start_fails_the_run_and_scores_nothing(tmp_path):

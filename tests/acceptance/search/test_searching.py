@@ -84,7 +84,8 @@ def test_an_interrupt_keeps_the_reply_that_was_on_its_way(shop, lab, provider):
 
 
 def test_no_validation_or_test_result_reaches_a_proposer(shop, provider):
-    provider.reply = lambda _: reply(json.dumps({"a": len(provider.requests), "held-t": 1}))
+    held = {"held-v": 1, "held-t": 1}
+    provider.reply = lambda _: reply(json.dumps({"a": len(provider.requests)} | held))
     models = {"main": provider.table()}
 
     result = shop.search(iterations=4, proposer={"baseline": False}, models=models, splits=SPLITS)
@@ -122,7 +123,7 @@ def test_a_tree_seen_before_reuses_its_report_and_patience_ends_the_search(shop)
     reused = [outcome.reused_from and outcome.reused_from[-1] for outcome in result.outcomes]
     assert reused == [None, None, "1", "0", "1", "1"]
     assert (result.status, result.stop_reason, result.best_score) == ("passed", "patience", 1)
-    assert result.spend.scoring_cells == 2 + 2 + 1
+    assert result.spend.scoring_cells == 2 + 2 + 2
 
 
 def test_a_command_edits_a_copy_and_what_it_gets_wrong_uses_an_iteration(shop):
@@ -210,7 +211,7 @@ def test_variants_are_ranked_by_gates_under_every_profile(shop, lab):
     assert (result.best_candidate_id[-1], result.champion_candidate_id[-1]) == ("1", "2")
     shown = lab.cli("show", "run").stdout
     assert "0.5655 to 1 (95% wilson, n = 5)" in shown
-    assert "The champion is candidate-0002: 1 in the search, and 1 scored afresh." in shown
+    assert "The champion is candidate-0002, which is better than the seed" in shown
     lab.cli("report", "run")
     page = ParsedPage(shop.folder / "run/report.html")
     assert page.headline.startswith("The champion is candidate-0002")
@@ -253,7 +254,7 @@ def test_an_edited_candidate_or_report_is_caught_by_verify_and_by_resume(shop):
         path.unlink() if kept is None else path.write_text(kept)
 
     assert shop.run().status == "passed"
-    assert verify(directory).reports == 3 + 3 + 1
+    assert verify(directory).reports == 3 + 3 + 2
 
 
 def test_resume_refuses_whatever_scores_depend_on(shop):

@@ -65,8 +65,8 @@ def test_pareto_parents_are_undominated_and_drawn_by_the_tasks_that_they_win():
     assert drawn[1] == pytest.approx(400, abs=40)
 
 
-def test_only_the_top_three_are_ranked_and_by_their_new_scores():
-    assert verdict([1], [2], [3], [4], again={("validation", 3): [0]}) == ([2, 1, 3], 2)
+def test_only_the_top_three_and_the_seed_are_ranked_and_by_their_new_scores():
+    assert verdict([1], [0], [2], [3], [4], again={("validation", 4): [0]}) == ([3, 2, 0, 4], 3)
 
 
 def test_a_tie_goes_to_fewer_bytes_and_then_to_the_earlier():
