@@ -26,7 +26,7 @@ from explore_cluster.runs.bookkeeper import Bookkeeper
 from explore_cluster.runs.directory import RunDirectory
 from explore_cluster.runs.kinds import KindName
 from explore_cluster.runs.launch import Metering
-from explore_cluster.runs.manifest import Fields
+from explore_cluster.runs.manifest import Fields, Manifest
 from explore_cluster.seeds import derived_seed
 from explore_cluster.source import Source, plugin_name, read_source
 
@@ -48,6 +48,10 @@ class ArmsDefinition:
         self.name, self.longest_minutes = self.experiment.name, self.experiment.longest_minutes
         self.fields: Fields = self.experiment.model_dump(mode="json")
         self.on_boundary: OnBoundary = on_boundary or (lambda _: None)
+
+    def changed_code(self, directory: RunDirectory, stored: Manifest) -> list[str]:
+        bundle = gather(self.folder, stored.code.plugins, self.experiment.code.include, ())
+        return stored.code.differences(bundle.code)
 
     def prepare(self, resumed: RunDirectory | None) -> "PreparedArms":
         try:

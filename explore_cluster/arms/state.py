@@ -1,5 +1,7 @@
 """What a replicate keeps in its checkpoint, its saved plans and the heads of its epoch files."""
 
+import copy
+
 from pydantic import BaseModel, Field
 
 from explore_cluster.arms.adaptive import Adaptive, Draw
@@ -12,6 +14,18 @@ from explore_cluster.runs.history import History
 from explore_cluster.runs.tracks import Checkpoint
 
 
+class Snapshot(BaseModel):
+    """What a replicate goes back to, when the epochs that followed are given back."""
+
+    epoch: int
+    seconds: float
+    worker_minutes: float
+    recent_epoch_seconds: list[float]
+    router: Router
+    adaptive: Adaptive
+    taken_specs: list[str]
+
+
 class State(BaseModel):
     totals: Totals = Field(default_factory=Totals)
     worker_minutes: float = 0
@@ -19,7 +33,13 @@ class State(BaseModel):
     recent_epoch_seconds: list[float] = []
     barren_epochs: int = 0
     failing_epochs: int = 0
+    failing_records: int = 0
+    """The errors of those epochs, once one of them has run whole."""
     last_error: str | None = None
+    before_failures: Snapshot | None = None
+    given_back: list[int] = []
+    """The epochs that an outage took. They keep their records, and count against no limit."""
+    given_back_errors: int = 0
     cut_short: bool = False
     """The deadline fell in the last epoch."""
     router: Router = Field(default_factory=Router)
@@ -31,6 +51,23 @@ class State(BaseModel):
     def of(cls, checkpoint: Checkpoint, history: History) -> "State":
         with reading(history.checkpoint_path):
             return cls.model_validate(checkpoint.state or {})
+
+    def snapshot(self, epoch: int) -> Snapshot:
+        kept = {name: value for name, value in self if name in Snapshot.model_fields}
+        return Snapshot(epoch=epoch, **copy.deepcopy(kept))
+
+    def give_back(self, last_epoch: int) -> None:
+        """Undo what the failing epochs used up, and what the planner learnt from them."""
+        first = last_epoch - self.failing_epochs + 1  # Older checkpoints have no snapshot.
+        if before := self.before_failures:
+            first = before.epoch + 1
+            for name, value in before:
+                if name != "epoch":
+                    setattr(self, name, value)
+        self.given_back += range(first, last_epoch + 1)
+        self.given_back_errors += self.failing_records
+        self.failing_epochs, self.failing_records = 0, 0
+        self.before_failures, self.cut_short = None, False
 
 
 class SeedSketch(BaseModel):

@@ -3,13 +3,27 @@
 from collections.abc import Sequence
 
 from explore_cluster.arms.experiment import Arm
-from explore_cluster.arms.records import Entry
+from explore_cluster.arms.records import Entry, Record
 from explore_cluster.arms.state import State
+from explore_cluster.runs.outages import ends_in_outage
 from explore_cluster.runs.tracks import Stop
+from explore_cluster.text import count
 
 NO_SEEDS = Stop(reason="seed_queue_empty", final=True)
 MAX_EPOCHS = Stop(reason="max_epochs")
 PERSISTENT_FAILURE = "persistent_failure"
+_USUAL_FAILING_EPOCHS = Arm.model_fields["persistent_failure_epochs"].default
+
+
+def only_errors(entries: Sequence[Entry]) -> list[Record]:
+    """The epoch's errors, if no item had a result. A group's prefix is no item."""
+    errors = []
+    for record in (record for entry in entries for record in entry.records):
+        if record.failed:
+            errors.append(record)
+        elif record.execution_status == "ok" and record.record_kind != "shared_prefix":
+            return []
+    return errors
 
 
 def note_epoch(state: State, arm: Arm, entries: Sequence[Entry], seconds: float) -> None:
@@ -19,13 +33,17 @@ def note_epoch(state: State, arm: Arm, entries: Sequence[Entry], seconds: float)
     state.recent_epoch_seconds = [*state.recent_epoch_seconds, seconds][
         -arm.duration_guard_epochs :
     ]
-    if any(not record.failed for record in ran):
+    if errors := only_errors(entries):  # Errors say nothing about saturation.
+        state.failing_epochs += 1
+        if state.failing_records or not state.cut_short:  # Bad items alone can fill a cut epoch.
+            state.failing_records += len(errors)
+        if error := errors[-1].adapter_error:
+            state.last_error = f"{error.type}: {error.message}"
+    elif ran:
         found = any(record.novel_value > 0 for record in ran)
         state.barren_epochs = 0 if found else state.barren_epochs + 1
-        state.failing_epochs, state.last_error = 0, None
-    elif ran and (error := ran[-1].adapter_error):  # Errors say nothing about saturation.
-        state.failing_epochs += 1
-        state.last_error = f"{error.type}: {error.message}"
+        state.failing_epochs, state.failing_records = 0, 0
+        state.last_error = state.before_failures = None
 
 
 def is_beyond_last(arm: Arm, epoch: int) -> bool:
@@ -49,9 +67,33 @@ def reason_to_stop(state: State, arm: Arm, title: str, epoch: int, seconds: floa
     if arm.saturation_epochs and state.barren_epochs >= arm.saturation_epochs:
         return Stop(reason="saturated", final=True)
     if state.failing_epochs >= arm.persistent_failure_epochs:
-        failure = (
-            f"arm {title} had nothing but errors for {state.failing_epochs} epochs in a row; "
-            f"the last was {state.last_error}"
-        )
-        return Stop(reason=PERSISTENT_FAILURE, failure=failure)
+        return _outage(state, title)
     return None
+
+
+def conclusion(state: State, arm: Arm, title: str, epochs: int, stop: Stop) -> Stop:
+    """However an arm stops, it fails if no item had a result, or if it ended in an outage."""
+    totals = state.totals
+    if stop.outage or state.last_error is None:
+        return stop
+    if totals.error_count == totals.record_count or state.failing_epochs >= epochs:
+        return _outage(state, title)
+    if state.failing_epochs >= arm.persistent_failure_epochs:
+        return _outage(state, title)
+    if arm.persistent_failure_epochs > _USUAL_FAILING_EPOCHS:  # Its owner expects such epochs.
+        return stop
+    # The errors of outages that were given back say nothing of how often items fail.
+    errors, records = (
+        n - state.given_back_errors for n in (totals.error_count, totals.record_count)
+    )
+    return _outage(state, title) if ends_in_outage(state.failing_records, errors, records) else stop
+
+
+def _outage(state: State, title: str) -> Stop:
+    epochs, before = state.failing_epochs, state.before_failures
+    span = f" for {count(epochs, 'epoch')}{' in a row' if epochs > 1 else ''}" if epochs else ""
+    return Stop(
+        reason=PERSISTENT_FAILURE,
+        outage=f"arm {title} had nothing but errors{span}; the last was {state.last_error}",
+        outage_began=before.seconds if before else state.seconds,
+    )

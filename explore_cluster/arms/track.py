@@ -84,7 +84,7 @@ class ArmTrack:
     def restore(self, checkpoint: Checkpoint) -> None:
         self._state, self._epoch = State.of(checkpoint, self._history), checkpoint.epoch
         if checkpoint.stop and checkpoint.stop.reason == stopping.PERSISTENT_FAILURE:
-            self._state.failing_epochs = 0  # Whoever resumes has had the chance to mend the cause.
+            self._state.give_back(checkpoint.epoch)  # Whoever resumes may have mended the cause.
 
     def retire(self) -> None:
         self._ledger.discard()
@@ -97,27 +97,28 @@ class ArmTrack:
             "errors": totals.error_count,
         }
 
-    def plan(self, epoch: int, seconds: float, pending: Sequence[Plan]) -> Plan | Stop:
-        if stop := stopping.reason_to_stop(self._state, self._arm, self.title, epoch, seconds):
-            return stop
-        seed = derived_seed(self._setting.experiment.seed, self._replicate, epoch)
-        seeds = self._setting.adapter.list_seeds(epoch, seed)
+    def plan(self, epoch: int, seconds: float, pending: Sequence[Plan]) -> Plan | Stop | None:
+        counted = self._counted(epoch)
+        if stop := stopping.reason_to_stop(self._state, self._arm, self.title, counted, seconds):
+            return None if stop.outage and pending else stop  # Those epochs may end the outage.
+        seed = derived_seed(self._setting.experiment.seed, self._replicate, counted)
+        seeds = self._setting.adapter.list_seeds(counted, seed)
         if not seeds:
             return stopping.NO_SEEDS
-        if stopping.is_beyond_last(self._arm, epoch):
+        if stopping.is_beyond_last(self._arm, counted):
             drawn = self._arm.planner == "adaptive"  # It owes no seed a turn.
             seeds = [] if pending or drawn else self._skipped_last(seeds)
             if not seeds:
                 return stopping.MAX_EPOCHS
         notes = Notes()
         earlier = [Notes.model_validate(plan.notes) for plan in pending]
-        items = self._variants(epoch, seeds, earlier, notes)
+        items = self._variants(counted, seeds, earlier, notes)
         drafts = self._drafts(seeds, items, earlier, notes)
         for place, draft in enumerate(drafts):
             if draft.refusal:
                 entry = self._refused(epoch, draft.refusal, draft.members[0])
                 notes.refused.append((place, entry))
-        units = self._maker.units(epoch, drafts)
+        units = self._maker.units(counted, drafts)
         return Plan(
             epoch=epoch,
             planned_at=seconds,
@@ -129,6 +130,8 @@ class ArmTrack:
         state, epoch, minute = self._state, landing.plan.epoch, landing.seconds / 60
         notes = Notes.model_validate(landing.plan.notes)
         entries = entries_of(landing, notes)
+        if not state.failing_epochs and stopping.only_errors(entries):
+            state.before_failures = state.snapshot(self._epoch)
         paid = credit(self._ledger, epoch, entries, probed=self._arm.planner != "sweep")
         state.totals.add(entries, paid.new_keys, minute)
         state.worker_minutes += (self._arm.worker_count or landing.slots) * (
@@ -142,7 +145,7 @@ class ArmTrack:
             bulletins.sample_keys(state.sample_keys, entries)
         if self._arm.planner == "adaptive":
             results = zip(notes.draws, (entry.records for entry in entries), strict=False)
-            state.adaptive.learn(epoch, results, self._arm.archive_size)
+            state.adaptive.learn(self._counted(epoch), results, self._arm.archive_size)
             state.adaptive.forget_all_but(notes.sources)
         self._epoch, self._families = epoch, notes.families
         point = state.totals.point(epoch, minute, state.worker_minutes)
@@ -150,6 +153,13 @@ class ArmTrack:
         return Folded(
             Summary(point=point, variants=notes.choices, warnings=warnings), entries, state
         )
+
+    def conclude(self, stop: Stop) -> Stop:
+        epochs = self._counted(self._epoch)
+        stop = stopping.conclusion(self._state, self._arm, self.title, epochs, stop)
+        if stop.outage and self._setting.experiment.arms_together:
+            log.warning("The run will fail when the other arms have ended: %s", stop.outage)
+        return stop
 
     def announce(self, folded: Folded) -> None:
         assert isinstance(folded.summary, Summary)
@@ -161,6 +171,13 @@ class ArmTrack:
         self._setting.on_boundary(
             ArmsBoundary(**dict(point), arm_key=self._key, replicate=self._replicate)
         )
+
+    def _counted(self, epoch: int) -> int:
+        """The number by which the adapter, seeds and limits know an epoch.
+
+        So epochs that were given back are repeated with the items and seeds that they had.
+        """
+        return epoch - len(self._state.given_back)
 
     def _skipped_last(self, seeds: list[Item]) -> list[Item]:
         """The seeds that the last epoch skipped."""

@@ -1,6 +1,7 @@
 """What commands print, where, and with which exit status."""
 
 import contextlib
+import errno
 import functools
 import io
 import json
@@ -37,6 +38,18 @@ class _Streams:
 class _Notices(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         say(record.getMessage())
+
+
+class _Terminal(io.FileIO):
+    """Drops what is written once the terminal is closed, which may be before SIGHUP arrives."""
+
+    def write(self, content: Any) -> int:
+        try:
+            return super().write(content)
+        except OSError as error:
+            if error.errno != errno.EIO:
+                raise
+            return len(content)
 
 
 @contextlib.contextmanager
@@ -118,10 +131,15 @@ def leave_result_to_child() -> None:
 
 
 def _prepare(*, as_json: bool) -> None:
+    if sys.stdout and sys.stdout.isatty():
+        sys.stdout = _open_terminal(sys.stdout.fileno(), sys.stdout.encoding)
+    if sys.stderr and sys.stderr.isatty():
+        sys.stderr = _open_terminal(sys.stderr.fileno(), sys.stderr.encoding)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     if as_json:  # An adapter may print, from Python or from C.
-        _Streams.json = os.fdopen(os.dup(1), "w")
+        original = os.dup(1)
+        _Streams.json = _open_terminal(original) if os.isatty(1) else os.fdopen(original, "w")
         os.dup2(2, 1)
     ours = logging.getLogger("explore_cluster")
     ours.setLevel(logging.INFO)
@@ -129,4 +147,15 @@ def _prepare(*, as_json: bool) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
     if signal.getsignal(signal.SIGHUP) is signal.SIG_DFL:  # and not under nohup
-        signal.signal(signal.SIGHUP, signal.default_int_handler)
+        signal.signal(signal.SIGHUP, _on_hangup)
+
+
+def _open_terminal(descriptor: int, encoding: str = "utf-8") -> TextIO:
+    terminal = io.BufferedWriter(_Terminal(descriptor, "w", closefd=False))
+    return io.TextIOWrapper(terminal, encoding, "backslashreplace", line_buffering=True)
+
+
+def _on_hangup(*_: object) -> None:
+    # The shell and the kernel each send one, and the second must not cut the clean-up short.
+    signal.signal(signal.SIGHUP, lambda *_: None)
+    raise KeyboardInterrupt

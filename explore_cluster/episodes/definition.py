@@ -30,7 +30,7 @@ from explore_cluster.runs.bookkeeper import Bookkeeper
 from explore_cluster.runs.directory import RunDirectory
 from explore_cluster.runs.kinds import KindName
 from explore_cluster.runs.launch import Metering
-from explore_cluster.runs.manifest import Fields, digest_of
+from explore_cluster.runs.manifest import Fields, Manifest, digest_of
 from explore_cluster.runs.spend import Caps
 from explore_cluster.source import CodeOptions, Source, read_source
 
@@ -52,6 +52,12 @@ class EpisodesDefinition:
         self.name = self.experiment.name
         self.fields: Fields = self.experiment.model_dump(mode="json")
         self.on_boundary: OnBoundary = on_boundary or (lambda _: None)
+
+    def changed_code(self, directory: RunDirectory, stored: Manifest) -> list[str]:
+        now = PreparedEpisodes(self)
+        traits = (name for name, value in now.traits.items() if stored.traits.get(name) != value)
+        inputs = [f"the {name.removesuffix('_sha256')}" for name in traits]
+        return stored.code.differences(now.bundle.code) + inputs
 
     def prepare(self, resumed: RunDirectory | None) -> "PreparedEpisodes":
         try:

@@ -18,6 +18,7 @@ from explore_cluster.fleet.units import Result, Terms, Unit
 from explore_cluster.models.table import Hosted, Script
 from explore_cluster.runs.directory import RunDirectory
 from explore_cluster.runs.history import History
+from explore_cluster.runs.outages import ends_in_outage
 from explore_cluster.runs.tracks import Checkpoint, Folded, Landing, Plan, Stop
 
 _LARGEST_EPOCH = 8
@@ -101,6 +102,14 @@ class EpisodesTrack:
             self._note(entry)
         self._epoch, state = landing.plan.epoch, self._state
         return Folded(Tally(scored=state.scored, successes=state.successes), entries, state)
+
+    def conclude(self, stop: Stop) -> Stop:
+        failed, size = set(self._state.failed), self._experiment.size
+        last = next(n for n in itertools.count() if size - 1 - n not in failed)
+        if stop != _DONE or not ends_in_outage(last, len(failed), size):
+            return stop
+        outage = f"the infrastructure failed in the last {last} episodes: {self._last_error}"
+        return Stop(reason="persistent_failure", outage=outage)
 
     def announce(self, folded: Folded) -> None:
         summaries = [e.summary for e in cast(Sequence[Entry], folded.entries) if e.summary]

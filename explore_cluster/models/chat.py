@@ -33,6 +33,10 @@ class Call:
     def make(self) -> Reply:
         retries = 0
         while isinstance(came := self._attempt(), Failure):
+            if came.lasting and self._reserver.in_unit:
+                # The run now fails, and grants no next attempt. So the unit waits there until it
+                # is stopped, and its code never sees an error that it could make a result of.
+                continue
             if came.kind is not ModelUnavailable:
                 raise came.kind(f"models.{self._name}: {came.what}")
             pause = _backoff(retries) if came.retry_after is None else came.retry_after
@@ -55,6 +59,8 @@ class Call:
                 cost = cost_of(self._table, tokens)
             closing.ending, closing.tokens, closing.cost_usd = exchange.ending, tokens, cost
             closing.response_id = said.response_id and said.response_id[:_LONGEST_ID]
+            if exchange.failure and exchange.failure.lasting:
+                closing.lasting_refusal = f"models.{self._name}: {exchange.failure.what}"
         self._seconds += seconds
         return exchange.failure or Reply(
             text=said.text,

@@ -55,10 +55,19 @@ class Models(Mapping[str, Model]):
     """A run's models by name, for one caller. Each script starts at its first reply."""
 
     def __init__(
-        self, tables: Mapping[str, Table], line: Line, account: Account, kind: Kind
+        self,
+        tables: Mapping[str, Table],
+        line: Line,
+        account: Account,
+        kind: Kind,
+        *,
+        in_unit: bool = False,
     ) -> None:
-        """`kind` is that of the calls that name none."""
-        self._reserver = Reserver(line, account)
+        """`kind` is that of the calls that name none.
+
+        A lasting refusal of a call `in_unit` fails the run. Any other caller gets a `ModelError`.
+        """
+        self._reserver = Reserver(line, account, in_unit=in_unit)
         self._models = {
             name: Model(name, each, self._reserver, kind) for name, each in tables.items()
         }
@@ -67,6 +76,11 @@ class Models(Mapping[str, Model]):
     def exhausted(self) -> str | None:
         """The cap that denied a call, if one has. The caller's unit is then to be skipped."""
         return self._reserver.exhausted
+
+    @property
+    def lasting_refusal(self) -> str | None:
+        """What a provider said when it refused the key or the account, if one has."""
+        return self._reserver.lasting_refusal
 
     def __getitem__(self, name: str) -> Model:
         if name not in self._models:

@@ -26,6 +26,7 @@ _GAVE_UP = (408, 504, 524)
 _OVERFLOW = re.compile(
     r"context[ _](length|size|window)|prompt is too long|maximum (model|prompt) length", re.I
 )
+_NO_CREDIT = re.compile(r"your credit balance is too low", re.I)  # Anthropic says so with a 400.
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,8 @@ class Failure:
     kind: type[ModelError]
     what: str
     retry_after: float | None = None
+    lasting: bool = False
+    """The key or the account was refused, so every call will be until its owner acts."""
 
 
 @dataclass(frozen=True)
@@ -96,17 +99,18 @@ class Request:
     def _failure(self, status: int, body: object, retry_after: float | None = None) -> Failure:
         said = self._quote(body.get("message", body) if isinstance(body, dict) else body)
         said = f"the provider said {status}: {said}".removesuffix(": ")
-        if status in (408, 429) or status >= 500:
+        if status == 401:
+            variable = self._table.api_key_env
+            remedy = f"check the key in {variable}" if variable else "set api_key_env"
+            return Failure(ModelError, f"{remedy}; {said}", lasting=True)
+        if _is_out_of_credit(status, body, retry_after):
+            return Failure(ModelError, f"add credit or raise the key's limit; {said}", lasting=True)
+        if status in (402, 408, 429) or status >= 500:
             return Failure(ModelUnavailable, said, retry_after)
         if status == 413 or _OVERFLOW.search(str(body)):
             remedy = "shorten the prompt or lower max_output_tokens"
             return Failure(ContextOverflow, f"the context is too small; {remedy}; {said}")
-        if status == 401:
-            variable = self._table.api_key_env
-            said = (
-                f"check the key in {variable}; {said}" if variable else f"set api_key_env; {said}"
-            )
-        elif status == 404 or status < 400:
+        if status == 404 or status < 400:
             said = f"check base_url and model; {said}"
         return Failure(ModelError, said)
 
@@ -114,6 +118,15 @@ class Request:
         """Providers repeat a key that they refuse."""
         text = str(said or "")
         return " ".join((text.replace(self._key, "[key]") if self._key else text).split())[:400]
+
+
+def _is_out_of_credit(status: int, body: object, retry_after: float | None) -> bool:
+    if status == 402:  # With Retry-After, OpenRouter is only waiting for open calls to settle.
+        return retry_after is None
+    error = body if isinstance(body, dict) else {}
+    if "insufficient_quota" in (error.get("type"), error.get("code")):  # OpenAI's, with a 429
+        return True
+    return status == 400 and bool(_NO_CREDIT.match(str(error.get("message"))))
 
 
 @functools.cache

@@ -9,7 +9,7 @@ from explore_cluster.fleet.code import gather
 from explore_cluster.fleet.run_lease import RunLease
 from explore_cluster.inputs import validate
 from explore_cluster.models.metering import check_prices, for_program
-from explore_cluster.optimize import resuming, seeds
+from explore_cluster.optimize import proposer_code, resuming, seeds
 from explore_cluster.optimize.baseline import BaselineTrack
 from explore_cluster.optimize.experiment import Experiment
 from explore_cluster.optimize.grid import Grid
@@ -30,7 +30,7 @@ from explore_cluster.runs.bookkeeper import Bookkeeper
 from explore_cluster.runs.directory import RunDirectory
 from explore_cluster.runs.kinds import KindName
 from explore_cluster.runs.launch import Metering
-from explore_cluster.runs.manifest import Fields
+from explore_cluster.runs.manifest import Fields, Manifest
 from explore_cluster.source import Source
 
 
@@ -68,6 +68,10 @@ class SearchDefinition:
         }
         self.fields: Fields = experiment.model_dump(mode="json") | {CONTENTS: self.contents}
 
+    def changed_code(self, directory: RunDirectory, stored: Manifest) -> list[str]:
+        scorer = stored.code.differences(self.grid.scoring.bundle.code)
+        return scorer + proposer_code.changes(directory, self.experiment, self.folder)
+
     def prepare(self, resumed: RunDirectory | None) -> "PreparedSearch":
         if resumed:
             resuming.check(resumed, self.experiment, self.fields)
@@ -98,10 +102,12 @@ class PreparedSearch:
         self, directory: RunDirectory, lease: RunLease, bookkeeper: Bookkeeper
     ) -> list[list[SearchTrack]]:
         definition, experiment = self._definition, self._experiment
+        restarts = resuming.set_aside_if_unscored(directory)
         resuming.clear_if_outdated(directory, definition.fields)
+        proposer_code.record(directory, experiment, definition.folder)
         if files := definition.grid.scoring.files:
             files.write(directory / EVALUATOR)
-        setting = Setting(definition.grid, lease, bookkeeper, definition.on_boundary)
+        setting = Setting(definition.grid, lease, bookkeeper, definition.on_boundary, restarts)
         index = self._seeded(Index(directory, SEARCH, experiment))
         search = SearchTrack(setting, index, self._supplier)
         if not (experiment.wants_baseline and literals_of(definition.seed, self._bounds)):

@@ -2,7 +2,7 @@
 
 import math
 import random
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Literal, TypeVar
 
 from pydantic import BaseModel
@@ -27,6 +27,8 @@ class Proposal(BaseModel):
     """What was changed, in a line. For a variant, its name."""
     invalid: str | None = None
     """Why it was not accepted."""
+    crashed: bool = False
+    """That is because the proposer's process failed or ran out of time."""
     files: dict[str, str] = {}
     """The SHA-256 of each file in `source/`."""
     source_bytes: int = 0
@@ -106,8 +108,9 @@ def best(members: Sequence[Member]) -> Member | None:
     return top if top and top.score is not None else None
 
 
-def iterations_without_gain(members: Sequence[Member]) -> int:
-    return members[-1].iteration - (best(members) or members[0]).iteration
+def iterations_without_gain(members: Sequence[Member], given_back: Collection[int] = ()) -> int:
+    since = range((best(members) or members[0]).iteration + 1, members[-1].iteration + 1)
+    return len(since) - sum(iteration in since for iteration in given_back)
 
 
 def pareto_parent(members: Sequence[Member], chance: random.Random) -> Member:

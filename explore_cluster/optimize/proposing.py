@@ -64,13 +64,16 @@ class Proposing:
     def start(self, iteration: int, population: Sequence[Member]) -> None:
         """Have the iteration proposed, unless it has been or is being."""
         stopped = self.failure or self.denied
-        if not (stopped or iteration in self._done or self._index.shelf.has(iteration)):
+        if not (stopped or self.has_begun(iteration)):
             before = self._last_turn if self._supplier.takes_turns else None
             turn = self._last_turn = Turn(self._bookkeeper, before)
             self._done[iteration] = threading.Event()
             # A daemon, because a call to a model cannot be stopped, and must not delay an exit.
             arguments = iteration, population, turn
             threading.Thread(target=self._work, args=arguments, daemon=True).start()
+
+    def has_begun(self, iteration: int) -> bool:
+        return iteration in self._done or self._index.shelf.has(iteration)
 
     def is_ready(self, iteration: int, patience: float) -> bool:
         """Whether the proposal is on disk, or is within so many seconds."""
@@ -172,6 +175,7 @@ def proposal_of(offer: Offer, iteration: int, proposer: str) -> Proposal:
         proposer=proposer,
         summary=shortened(encodable(offer.summary), _LONGEST_SUMMARY),
         invalid=offer.invalid and shortened(encodable(offer.invalid), _LONGEST_REASON),
+        crashed=offer.crashed,
         files=offer.tree.hashes if offer.tree else {},
         source_bytes=offer.tree.size if offer.tree else 0,
         evidence=encodable(offer.evidence),

@@ -1,7 +1,8 @@
 """Which changes a resumed search accepts.
 
-Until the seed has a score, nothing depends on anything, so a broken evaluator can be mended. After
-that, whatever a score depends on is fixed.
+Until the seed has been scored, nothing depends on anything, so a broken evaluator can be mended.
+The same holds for a search that failed with nothing scored, which begins again. Otherwise, whatever
+a score depends on is fixed.
 """
 
 import itertools
@@ -11,6 +12,7 @@ from collections.abc import Iterator
 from pydantic import BaseModel, JsonValue
 
 from explore_cluster.errors import InputError
+from explore_cluster.files import make_folder
 from explore_cluster.models.table import FREE_FIELDS
 from explore_cluster.optimize.experiment import Experiment
 from explore_cluster.optimize.index import (
@@ -21,11 +23,14 @@ from explore_cluster.optimize.index import (
     step_of,
     stored_experiment,
 )
+from explore_cluster.optimize.outages import NOTHING_SCORED, Outages
 from explore_cluster.runs.changes import Leeway
 from explore_cluster.runs.directory import RunDirectory, read_stored, write_stored
+from explore_cluster.runs.history import History
 from explore_cluster.runs.manifest import Fields, digest_of
 
 _STAMP = f"{SEARCH}/experiment.json"
+_UNSCORED = "unscored"
 _BY_CONTENT = ("source", "tasks", "splits", "variants", "scorer.evaluator", "openevolve_config")
 _HARMLESS = (
     *("name", "max_new_iterations", "max_attempts", "code", "proposer", "spend"),
@@ -55,7 +60,7 @@ def check(directory: RunDirectory, experiment: Experiment, fields: Fields) -> No
     manifest = directory.read_manifest()
     stored = stored_experiment(directory, manifest)
     index = Index(directory, SEARCH, stored).load()
-    if not index.members:
+    if not index.members or _scored_nothing(directory):
         return
     index.history.check_chain(index.checkpoint)
     index.check_files()
@@ -65,6 +70,7 @@ def check(directory: RunDirectory, experiment: Experiment, fields: Fields) -> No
     changes = list(_changes(manifest.experiment, fields, () if over else _UNTIL_THE_CONTEST))
     # A proposal beyond a gap, where a cap denied an earlier one, has used nothing yet.
     used = next(n for n in itertools.count(len(index.members)) if not index.shelf.has(n)) - 1
+    used -= len(Outages(index).owed())
     if experiment.last_iteration < used:
         changes.append(f"iterations is {experiment.iterations}, and it has used {used}")
     if changes:
@@ -72,6 +78,26 @@ def check(directory: RunDirectory, experiment: Experiment, fields: Fields) -> No
             f"{directory.path} holds a different experiment: {'; '.join(changes[:6])}. Undo the "
             f"change to resume it, or choose another --run-dir, with --from {directory.path}"
         )
+
+
+def set_aside_if_unscored(directory: RunDirectory) -> int:
+    """Move a search that scored nothing to `unscored/N`. Returns how many are there."""
+    numbers = itertools.count(1)
+    free = next(n for n in numbers if not (directory / f"{_UNSCORED}/{n}/{SEARCH}").exists())
+    if not _scored_nothing(directory):
+        return free - 1
+    target = directory / f"{_UNSCORED}/{free}"
+    make_folder(target)
+    # The checkpoint goes last, so that the next resume finishes a move that was cut short.
+    for folder in ("candidates", SEARCH):
+        if (directory / folder).exists():
+            (directory / folder).rename(target / folder)
+    return free
+
+
+def _scored_nothing(directory: RunDirectory) -> bool:
+    stop = History(directory, SEARCH).read_checkpoint().stop
+    return stop is not None and stop.reason == NOTHING_SCORED
 
 
 def clear_if_outdated(directory: RunDirectory, fields: Fields) -> None:

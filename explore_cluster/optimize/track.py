@@ -21,6 +21,7 @@ from explore_cluster.optimize.index import (
     Summary,
     step_of,
 )
+from explore_cluster.optimize.outages import LONGEST_STREAK, Outages
 from explore_cluster.optimize.population import (
     Member,
     Outcome,
@@ -55,6 +56,8 @@ class Setting:
     lease: RunLease
     bookkeeper: Bookkeeper
     on_boundary: Callable[[Outcome], object]
+    restarts: int = 0
+    """How often the search has begun again, after scoring nothing."""
 
 
 class SearchTrack:
@@ -76,11 +79,13 @@ class SearchTrack:
             max_attempts=self._experiment.max_attempts,
         )
         self._failure: RunFailure | None = None
+        self._outages = Outages(index)
         self.units_are_free = not self._experiment.scorer_models
         self._draining, self._resumed_at, self._slots = False, 0, 0
 
     def restore(self, checkpoint: Checkpoint) -> None:
         index = self.index.load(checkpoint)
+        self._outages.give_back()
         self._resumed_at = max(0, len(index.members) - 1)
         self._draining = bool(index.postponed)
 
@@ -134,6 +139,10 @@ class SearchTrack:
         self._slots = landing.slots
         return Folded(summary, [] if summary.seals else cells, State.of(index.members))
 
+    def conclude(self, stop: Stop) -> Stop:
+        """An outage is looked for before the finalists are chosen, which cannot be undone."""
+        return stop
+
     def announce(self, folded: Folded) -> None:
         assert isinstance(folded.summary, Summary)
         member = folded.summary.member
@@ -150,19 +159,26 @@ class SearchTrack:
         """The next step, or None if that depends on a step or a proposal that is under way."""
         members = self.index.members
         if self.index.in_contest(flying):
-            early = len(members) <= self._experiment.last_iteration
+            early = len(members) <= self._last_iteration
             return self._after_search(_PATIENCE if early else ITERATIONS, flying)
         following = len(members) + len(flying)
         if following == 0:
             return Step("search", 0)
         if following not in self._window():
             return None
+        judged = self.folder == SEARCH  # A baseline that fails is only a poor baseline.
+        outage = self._outages.stop_midway() if judged else None
+        if outage and not self._proposing.has_begun(following):
+            return None if flying else outage
         if stop := self._reason_to_stop(following):
             if flying:
                 return None
-            return self._after_search(stop, flying) if stop.final else stop
+            if not stop.final:
+                return stop
+            outage = self._outages.stop_at_the_end() if judged else None
+            return outage or self._after_search(stop, flying)
         for iteration in range(following, self._window().stop):
-            if self._reason_to_stop(iteration):
+            if outage or self._reason_to_stop(iteration):
                 break
             self._proposing.start(iteration, self._population_for(iteration))
         if self._proposing.is_ready(following, _MOMENT_SECONDS):
@@ -184,6 +200,19 @@ class SearchTrack:
         unplanned = (Step(*each) for each in owed if each not in flying)
         return next(unplanned, None if flying else stop)
 
+    @property
+    def _last_iteration(self) -> int:
+        return self._experiment.last_iteration + len(self._outages.given_back)
+
+    def _is_out_of_patience(self, population: Sequence[Member]) -> bool:
+        patience, outages = self._experiment.patience, self._outages
+        if not patience or self._experiment.variants:
+            return False
+        if iterations_without_gain(population, outages.given_back) < patience:
+            return False
+        # It waits for a streak of failures to end, or to prove an outage.
+        return outages.streak(len(population), LONGEST_STREAK) in (0, LONGEST_STREAK)
+
     def _window(self) -> range:
         """The iterations whose population is known."""
         known = len(self.index.members)
@@ -194,10 +223,9 @@ class SearchTrack:
 
     def _reason_to_stop(self, iteration: int) -> Stop | None:
         experiment = self._experiment
-        if iteration > experiment.last_iteration:
+        if iteration > self._last_iteration:
             return ITERATIONS
-        patience = None if experiment.variants else experiment.patience
-        if patience and iterations_without_gain(self._population_for(iteration)) >= patience:
+        if self._is_out_of_patience(self._population_for(iteration)):
             return _PATIENCE
         most = experiment.max_new_iterations
         enough = most is not None and iteration > self._resumed_at + most
@@ -210,10 +238,19 @@ class SearchTrack:
         self.index.shelf.tree(step.iteration)  # Nodes must get the very bytes that were proposed.
         if step.stage == "search":
             ahead = {self.index.shelf.proposal(each.iteration).tree_sha256 for each in flying}
-            if proposal.tree_sha256 in ahead or proposal.tree_sha256 in self.index.first_with_tree:
+            if proposal.tree_sha256 in ahead or self._scored_as(proposal) is not None:
                 return []
         finished = {cell.position for cell in self.index.leftovers(step)}
         return [each for each in self._grid.positions(step.stage) if each not in finished]
+
+    def _scored_as(self, proposal: Proposal) -> int | None:
+        """The first iteration with the same tree, other than those that an outage took."""
+        tree, given_back = proposal.tree_sha256, self._outages.given_back
+        first = self.index.first_with_tree.get(tree)
+        if first not in given_back:
+            return first
+        same = (each.iteration for each in self.index.members if each.tree_sha256 == tree)
+        return next((iteration for iteration in same if iteration not in given_back), None)
 
     def _files(self, proposal: Proposal) -> dict[str, str]:
         source = self.index.shelf.relative(proposal.iteration, "source")
@@ -249,6 +286,7 @@ class SearchTrack:
             write_stored(shelf.path(step.iteration, names[0]), report)
         if report and not report.reused_from:
             name = f"{self.folder}/{step.stage}/{step.iteration}"
+            name += f"/{self._setting.restarts}" if self._setting.restarts else ""
             self._setting.bookkeeper.count_cells(
                 name, Account(track=self.folder), len(report.cells)
             )
@@ -260,9 +298,9 @@ class SearchTrack:
     def _report(self, step: Step, proposal: Proposal, cells: list[ScoredCell]) -> Report | None:
         if proposal.tree_sha256 is None:
             return None
-        name, first = candidate_id(step.iteration), self.index.first_with_tree
-        if step.stage == "search" and proposal.tree_sha256 in first:
-            earlier = self.index.report("search", first[proposal.tree_sha256])
+        name = candidate_id(step.iteration)
+        if step.stage == "search" and (first := self._scored_as(proposal)) is not None:
+            earlier = self.index.report("search", first)
             assert earlier is not None
             reuse = {"candidate_id": name, "reused_from": earlier.candidate_id}
             return earlier.model_copy(update=reuse)

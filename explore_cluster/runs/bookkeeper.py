@@ -57,6 +57,10 @@ class Bookkeeper:
         self._spend, self._summed = self._books.spend(), self._books.count
         self._granting = True
         self._failure: BaseException | None = None
+        self.lasting_refusal: str | None = None
+        """What a provider said when it refused a unit's key or account. The run must then fail."""
+        self._inherited = set(self._books.open)
+        """Attempts that an earlier coordinator granted. Their refusals may have been mended."""
         with self._writing():
             self._abandon([None])  # The last coordinator's own calls died with it.
         for wanted in self._books.denied.values():
@@ -230,6 +234,9 @@ class Bookkeeper:
     def _close(self, how: Closing) -> None:
         if (hold := self._books.open.get(how.attempt)) is None:
             return
+        if how.lasting_refusal and hold.grant and how.attempt not in self._inherited:
+            self.grant_no_more()
+            self.lasting_refusal = self.lasting_refusal or how.lasting_refusal
         model = hold.asked.model
         warned = model in self._books.excess
         self._enter(books.closing(hold, how))

@@ -44,7 +44,7 @@ def conduct(definition: Definition, launch: Launch) -> RunDirectory:
             held.enter_context(directory.lock())
             stored = opening.stored_manifest(directory, definition)
         if stored and stored.status == "passed":
-            log.info("This run has already passed. To run it afresh, choose another --run-dir.")
+            opening.say_it_has_passed(directory, stored, definition)
             return directory
         prepared = definition.prepare(directory if stored else None)
         opening.check_fleet(launch, prepared)
@@ -79,6 +79,9 @@ class _Tenure:
         last = directory.read_owner()
         self._clock = Clock(manifest.active_minutes * 60, last.track_seconds if last else {})
         self._cluster = LocalCluster(directory / LOCAL, launch.address)
+        self._waves: list[list[Course]] = []
+        self._wave = 0
+        """The first that has not been seen to finish."""
         metering = prepared.metering
         self._bookkeeper = Bookkeeper(
             directory, manifest.journal_entries, metering.caps, metering.track_caps, self._clock
@@ -114,7 +117,7 @@ class _Tenure:
         crews = None
         if isinstance(self._prepared, Crewed):
             crews = self._prepared.crews(directory, lease, self._bookkeeper)
-        waves = [
+        self._waves = waves = [
             [self._course(track, lease) for track in wave]
             for wave in self._prepared.waves(directory, lease, self._bookkeeper)
         ]
@@ -135,6 +138,7 @@ class _Tenure:
             self._cluster.wait_for_nodes(lease.program_name)
             with self._replies_awaited(course.track for wave in waves for course in wave):
                 BoundaryLoop(directory, lease, waves, lookout, self._upkeep).run()
+        self._fail_on_outage()
         for stop in (course.stop for wave in waves for course in wave if course.stop):
             if stop.aborts or (stop.reason == SPEND_EXHAUSTED and self._bookkeeper.exhausted()):
                 raise _StoppedEarly(stop.reason)
@@ -163,6 +167,16 @@ class _Tenure:
         self._bookkeeper.check()
         if self._launch.should_cancel():
             raise Cancelled
+        self._fail_on_outage()
+
+    def _fail_on_outage(self) -> None:
+        if refusal := self._bookkeeper.lasting_refusal:
+            raise RunFailure(refusal)
+        while self._wave < len(self._waves) and all(c.finished for c in self._waves[self._wave]):
+            for course in self._waves[self._wave]:
+                if course.stop and course.stop.outage:
+                    raise RunFailure(course.stop.outage)
+            self._wave += 1
 
     @contextlib.contextmanager
     def _ending_recorded(self, lease: RunLease) -> Iterator[None]:

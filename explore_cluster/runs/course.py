@@ -52,6 +52,10 @@ class Course:
         stop = self._checkpoint.stop
         self.stop = stop if stop and stop.final else None
         self._warm, self._began_at = False, 0.0
+        self._least_seconds = self._checkpoint.seconds
+        if stop and stop.outage_began is not None:
+            self._least_seconds = stop.outage_began
+            clock.put(track.folder, stop.outage_began)
 
     @property
     def finished(self) -> bool:
@@ -59,7 +63,7 @@ class Course:
 
     @property
     def seconds(self) -> float:
-        return max(self._clock.seconds(self.track.folder), self._checkpoint.seconds)
+        return max(self._clock.seconds(self.track.folder), self._least_seconds)
 
     @property
     def seconds_left(self) -> float:
@@ -127,6 +131,7 @@ class Course:
         self._lease.confirm()
         head = self._history.write_epoch(epoch, self._checkpoint.head, folded)
         self.flights.popleft()
+        self._least_seconds = seconds
         if self._capped():
             self.stop = _CAPPED
         self._save(Checkpoint(epoch=epoch, head=head, seconds=seconds, state=folded.state))
@@ -163,12 +168,14 @@ class Course:
     def _stop_at_cap(self) -> Stop:
         """A track that had finished before a resume keeps its reason."""
         earlier = self._checkpoint.stop if self._checkpoint.finished else None
-        return earlier if earlier and not earlier.failure else _CAPPED
+        return earlier if earlier and not (earlier.failure or earlier.outage) else _CAPPED
 
     def _flight(self, plan: Plan, digest: str) -> Flight:
         return Flight(f"{self._lease.program.run}.{digest[:20]}", plan)
 
     def _save(self, checkpoint: Checkpoint) -> None:
+        if self.stop and self.finished:
+            self.stop = self.track.conclude(self.stop)
         self._checkpoint = checkpoint.model_copy(
             update={"stop": self.stop, "finished": self.finished}
         )

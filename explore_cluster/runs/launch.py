@@ -58,6 +58,9 @@ class Definition(Protocol):
     longest_minutes: float
     """Infinite if the experiment has no budget of time."""
 
+    def changed_code(self, directory: RunDirectory, stored: Manifest) -> list[str]:
+        """The files that differ from those that the stored run used. It runs none of them."""
+
     def prepare(self, resumed: RunDirectory | None) -> Prepared:
         """Raise `InputError` for whatever is wrong. Write nothing."""
 

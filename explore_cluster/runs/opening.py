@@ -1,5 +1,6 @@
 """Deciding whether a launch starts a run, resumes one or is refused. Nothing here writes."""
 
+import logging
 import re
 import secrets
 from collections.abc import Iterable
@@ -22,6 +23,8 @@ from explore_cluster.runs.manifest import CodeChange, Manifest, digest_of, now
 
 DEFAULT_ROOT = Path("runs")
 
+log = logging.getLogger(__name__)
+
 
 def new_run_id(name: str) -> str:
     slug = "-".join(re.findall("[a-z0-9]+", name.lower()))[:32]
@@ -43,6 +46,23 @@ def stored_manifest(directory: RunDirectory, definition: Definition) -> Manifest
     with reading(directory / MANIFEST):
         _refuse(directory, changes)
     return manifest
+
+
+def say_it_has_passed(directory: RunDirectory, stored: Manifest, definition: Definition) -> None:
+    """Its result is returned even if its code has changed, as programs read results that way."""
+    try:
+        changed = ", ".join(definition.changed_code(directory, stored)[:5])
+    except (InputError, OSError) as error:
+        changed = str(error)
+    if not changed:
+        log.info("This run has already passed. To run it afresh, choose another --run-dir.")
+        return
+    log.warning(
+        "The code has changed since %s passed (%s). Nothing was run, and this is the result of "
+        "the old code. To run the new code, choose another --run-dir.",
+        directory.path,
+        changed,
+    )
 
 
 def check_fleet(launch: Launch, prepared: Prepared) -> None:

@@ -54,6 +54,8 @@ class Closing(BaseModel):
     """None if the provider did not say."""
     cost_usd: Decimal | None = Field(default=None, ge=0)
     response_id: str | None = None
+    lasting_refusal: str | None = None
+    """What the provider said, if it refused the key or the account and not just this call."""
 
 
 class SpendExhausted(ExploreClusterError):
@@ -63,8 +65,10 @@ class SpendExhausted(ExploreClusterError):
 class Reserver:
     """No attempt starts unreserved, and each one is closed."""
 
-    def __init__(self, line: Line, account: Account) -> None:
-        self._line, self._account = line, account
+    def __init__(self, line: Line, account: Account, *, in_unit: bool = False) -> None:
+        self._line, self._account, self.in_unit = line, account, in_unit
+        self.lasting_refusal: str | None = None
+        """That of the first attempt that had one."""
         self.exhausted: str | None = None
         """The cap that denied an attempt, if one has."""
 
@@ -84,4 +88,5 @@ class Reserver:
         try:
             yield closing
         finally:
+            self.lasting_refusal = self.lasting_refusal or closing.lasting_refusal
             self._line.tell(closing.model_dump_json(exclude_none=True).encode())

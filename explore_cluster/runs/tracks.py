@@ -37,6 +37,11 @@ class Stop(BaseModel):
     """If not, a resumed run asks the track again."""
     failure: str | None = None
     """If given, the run fails with this message."""
+    outage: str | None = None
+    """The same, but only once the rest of the wave has ended, as those tracks may be in the same
+    outage. A resumed track gives back the work that the outage took."""
+    outage_began: float | None = None
+    """The track's active seconds at that time. A resume sets its clock back to them."""
     aborts: bool = False
     """The run ends as aborted, with this reason, and can be resumed."""
 
@@ -90,6 +95,9 @@ class Track(Protocol):
         """
 
     def fold(self, landing: Landing) -> Folded: ...
+
+    def conclude(self, stop: Stop) -> Stop:
+        """Every plan is folded. Returns `stop`, or a failure if the track ended in an outage."""
 
     def announce(self, folded: Folded) -> None:
         """Called once the fold is on disk."""

@@ -49,6 +49,8 @@ class Provider:
         self.usage = {}
         """More fields for each reply's usage."""
         self.retry_after = "0"
+        self.outage = None
+        """`(status, error, headers)`, with which every request that has no fault is refused."""
         self.digest = None
         """Of its weights. If set, it lists its model as Ollama does."""
         self.requests, self.authorizations = [], []
@@ -84,6 +86,17 @@ class Provider:
             "usd_per_million_output": float(USD_PER_MILLION_OUTPUT),
         }
         return {name: value for name, value in (usual | fields).items() if value is not None}
+
+    def run_dry_after(self, calls):
+        """Answer 402 once so many calls have been billed, until `outage` is cleared."""
+        usual = self.reply
+
+        def reply(request):
+            if self.billed_calls + 1 >= calls:
+                self.outage, self.reply = (402, {"message": "Insufficient credits"}, {}), usual
+            return usual(request)
+
+        self.reply = reply
 
     def release(self):
         self._released.set()
@@ -147,6 +160,8 @@ class _Handler(BaseHTTPRequestHandler):
             self._refuse(401, f"Incorrect API key provided: {authorization.partition(' ')[2]}")
         elif fault and fault.isdigit():
             self._refuse(int(fault), f"not now, {authorization}")
+        elif outage := not fault and provider.outage:
+            self._send_error(*outage)
         elif provider.context and prompt + limit > provider.context:
             self._refuse(400, f"This model's maximum context length is {provider.context} tokens.")
         else:
@@ -189,8 +204,11 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _refuse(self, status, message):
         waiting = {"Retry-After": self.server.provider.retry_after} if status >= 429 else {}
-        self._begin(status, "application/json", waiting)
-        self._send(json.dumps({"error": {"message": message}}).encode())
+        self._send_error(status, {"message": message}, waiting)
+
+    def _send_error(self, status, error, headers):
+        self._begin(status, "application/json", headers)
+        self._send(json.dumps({"error": error}).encode())
         self._send(b"")
 
     def _begin(self, status, kind, headers=()):

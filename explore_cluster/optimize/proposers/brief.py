@@ -98,6 +98,8 @@ class Offer:
     invalid: str | None = None
     summary: str = ""
     evidence: str = ""
+    crashed: bool = False
+    """It is invalid because the proposer's process failed or ran out of time."""
 
 
 class Propose(Protocol):

@@ -58,7 +58,7 @@ class CommandProposer:
             if job.ending in _NOT_ITS_FAULT or job.was_interfered_with:
                 raise RunFailure(f"the command {job.ending}", job.output)
             if job.ending != _SUCCESS:
-                return Offer(invalid=f"the command {job.ending}", evidence=job.output)
+                return Offer(invalid=f"the command {job.ending}", evidence=job.output, crashed=True)
             try:
                 return Offer(Tree.read(folder), evidence=job.output)
             except BadTree as error:

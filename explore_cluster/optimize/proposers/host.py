@@ -63,6 +63,8 @@ def serve(descriptor: int) -> None:
         answer = Answer(_changes(load_plugin(order.plugin)(**order.options).propose(context)))
     except (Exception, SystemExit) as error:
         answer = Answer(error=f"raised {describe(error)}", trace=trace_of(error))
+    if models.lasting_refusal:  # Even if the proposer caught the error.
+        answer = Answer(error=f"was refused by {models.lasting_refusal}")
     sys.stdout.flush()
     pipe.send(Answer(exhausted=models.exhausted) if models.exhausted else answer)
 

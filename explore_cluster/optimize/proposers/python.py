@@ -41,7 +41,9 @@ class PythonProposer:
         with ours, job:
             answer = _converse(ours, order, job, brief)
         if answer is None and job.was_late:
-            return Offer(invalid=f"{options.plugin} {job.ending}", evidence=job.output)
+            return Offer(
+                invalid=f"{options.plugin} {job.ending}", evidence=job.output, crashed=True
+            )
         if answer is None:
             raise RunFailure(f"{options.plugin} {job.ending}", job.output)
         if answer.exhausted:

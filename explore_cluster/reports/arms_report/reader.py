@@ -5,14 +5,20 @@ from typing import TYPE_CHECKING, Any
 
 from explore_cluster.arms.items import JOB, Identity
 from explore_cluster.arms.records import AdapterError
+from explore_cluster.arms.state import State
 from explore_cluster.crews.recording import crew_results
 from explore_cluster.reports.arms_report.checking import VerifiedArms, verify_arms
 from explore_cluster.reports.arms_report.result import ArmsResult
 from explore_cluster.reports.comparison import compare
 from explore_cluster.reports.readers import Reader, Rows
-from explore_cluster.reports.replicates import StoredReplicate, experiment_of, stored_replicates
+from explore_cluster.reports.replicates import (
+    ArmResult,
+    StoredReplicate,
+    experiment_of,
+    stored_replicates,
+)
 from explore_cluster.reports.stories import Names, Past, Present, planned_state
-from explore_cluster.text import number
+from explore_cluster.text import count, number
 
 if TYPE_CHECKING:
     from explore_cluster.reports.html.page import Page
@@ -39,7 +45,10 @@ class ArmsReader(Reader):
         manifest = self.manifest
         experiment = experiment_of(self.directory, manifest)
         cancelled = manifest.reason == "cancelled"
-        arms = [each.result(experiment, cancelled=cancelled) for each in self._replicates()]
+        arms = [
+            _without_outages(each.result(experiment, cancelled=cancelled), each)
+            for each in self._replicates()
+        ]
         comparison = compare(experiment, arms, finished=manifest.status == "passed")
         crews = crew_results(self.directory)
         return ArmsResult._read(self, arms=arms, comparison=comparison, crews=crews)
@@ -80,6 +89,18 @@ class ArmsReader(Reader):
 
     def _replicates(self) -> Iterable[StoredReplicate]:
         return stored_replicates(self.directory, self.manifest)
+
+
+def _without_outages(result: ArmResult, replicate: StoredReplicate) -> ArmResult:
+    """The clock was set back after an outage, so its epochs have no place on the curve."""
+    given_back = set(State.of(replicate.checkpoint, replicate.history).given_back)
+    if given_back:
+        result.checkpoints = [each for each in result.checkpoints if each.epoch not in given_back]
+        result.warnings.append(
+            f"an outage took {count(len(given_back), 'epoch')}, which a resume gave back; "
+            "the errors stay among the records"
+        )
+    return result
 
 
 def _place(replicate: StoredReplicate, epoch: int) -> dict[str, Any]:

@@ -164,7 +164,7 @@ def test_nothing_but_errors_fails_the_run_and_a_resume_tries_again(fleet, lab):
 
     assert (result.status, result.arms[0].stop_reason) == ("failed", "persistent_failure")
     assert "2 epochs in a row; the last was ValueError: it went wrong" in result.error
-    assert fleet.run(experiment).arms[0].epoch_count == 3
+    assert fleet.run(experiment).arms[0].epoch_count == 4
 
 
 def test_an_arm_with_no_seeds_ends_at_once(fleet, lab):

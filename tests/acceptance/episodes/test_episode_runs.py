@@ -113,11 +113,12 @@ def test_a_cap_stops_a_run_and_raising_it_runs_only_what_is_owed(slide, tmp_path
 
 
 def test_a_run_in_which_no_episode_has_a_score_fails(slide):
-    with Provider(key="another") as provider:
-        result = slide(models={"main": provider.table(api_key_env=None)})
+    with Provider() as provider:
+        provider.faults.append("404")
+        result = slide(models={"main": provider.table()})
     assert (result.status, result.overall.rate) == ("failed", None)
     assert "failed in every episode" in result.error
-    assert "401" in result.error
+    assert "404" in result.error
 
 
 def test_a_recording_replays_with_no_model_is_reported_as_text_and_is_verified(slide, tmp_path):

@@ -82,7 +82,7 @@ def test_the_journal_equals_the_bill_and_the_cap_holds_through_every_fault(lab, 
     # The provider fails in every way it can, and bills the most it may for what it loses.
     write(cap, timeout_seconds=2)
     provider.reply = lambda _: "long " * 100
-    faults = ["429", None, "500", "stall", None, "cut", "early", None, "error", "401", None]
+    faults = ["429", None, "500", "stall", None, "cut", "early", None, "error", "422", None]
     provider.faults.extend(itertools.islice(itertools.cycle(faults), 1000))
     spend = lab.run(status=3).json["spend"]
 

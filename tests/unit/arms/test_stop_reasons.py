@@ -2,7 +2,7 @@ import pytest
 
 from explore_cluster.arms.experiment import Arm
 from explore_cluster.arms.state import State
-from explore_cluster.arms.stopping import note_epoch, reason_to_stop
+from explore_cluster.arms.stopping import MAX_EPOCHS, conclusion, note_epoch, reason_to_stop
 from tests.support.folding import entries, failure, record
 
 NOVEL, STALE, FAILED = record(novel_value=1), record(), failure()
@@ -52,3 +52,28 @@ def test_stops_on_time(seconds, options, reason):
 )
 def test_stops_on_results(epochs, reason):
     assert reason_after(epochs, saturation_epochs=2, persistent_failure_epochs=3) == reason
+
+
+@pytest.mark.parametrize(
+    ("epochs", "options", "fails"),
+    [
+        ([[FAILED]], {}, True),
+        ([[FAILED]] * 2, {"persistent_failure_epochs": 99}, True),
+        ([[NOVEL] * 9, [FAILED] * 9], {}, True),
+        ([[NOVEL] * 9, [FAILED] * 9], {"persistent_failure_epochs": 6}, False),
+        ([[NOVEL] * 9, [FAILED] * 8 + [NOVEL]], {}, False),
+        ([[FAILED] * 9, [NOVEL] * 9], {}, False),
+        ([[NOVEL]] * 99 + [[FAILED]], {}, False),
+        ([[NOVEL, FAILED, FAILED]] * 9 + [[FAILED] * 3], {}, False),
+        ([[NOVEL] * 99, [FAILED] * 3 + [record(execution_status="skipped")]], {}, False),
+    ],
+)
+def test_an_arm_that_stops_fails_only_if_it_learnt_nothing_or_ended_in_an_outage(
+    epochs, options, fails
+):
+    arm, state = Arm(budget_minutes=10, **options), State()
+    for records in epochs:
+        state.totals.add(entries(*records), 0, 1)
+        note_epoch(state, arm, entries(*records), 1)
+
+    assert bool(conclusion(state, arm, "main", len(epochs), MAX_EPOCHS).outage) == fails

@@ -37,7 +37,8 @@ class AdapterHandler:
 
     def __call__(self, attempt: Attempt) -> tuple[Outcome, bytes]:
         job = JOB.validate_json(attempt.payload)
-        models = Models(self._tables, attempt, _account(job.folder, job.arm), "agent")
+        account = _account(job.folder, job.arm)
+        models = Models(self._tables, attempt, account, "agent", in_unit=True)
         context = {
             "run_root": self._run_root(job.folder),
             "arm": job.arm,

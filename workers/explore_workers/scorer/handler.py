@@ -33,7 +33,7 @@ class ScorerHandler:
 
     def __call__(self, attempt: Attempt) -> tuple[Outcome, bytes]:
         cell = Cell.model_validate_json(attempt.payload)
-        models = Models(self._tables, attempt, Account(track=cell.track), "judge")
+        models = Models(self._tables, attempt, Account(track=cell.track), "judge", in_unit=True)
         try:
             body = self._score(cell, attempt, models).model_dump_json(exclude_defaults=True)
             outcome = Outcome(status="ok")

@@ -28,7 +28,7 @@ class HarnessHandler(RobotHandler):
             library = Library.of(files)
         except InputError as error:
             return _failed("exception", str(error))
-        models = Models(self._tables, attempt, Account(track=cell.track), "agent")
+        models = Models(self._tables, attempt, Account(track=cell.track), "agent", in_unit=True)
         try:
             recording = self._play(cell, library, models, attempt.fence)
         except MissingSkill as error:  # On the seed, this kind fails the run.

@@ -76,17 +76,22 @@ class EpisodeHandler(RobotHandler):
         return outcome, delivery.model_dump_json().encode()
 
     def _play(self, job: Job, attempt: Attempt) -> Recording:
-        models = Models(job.scripts or self._tables, attempt, Account(track=TRACK), "agent")
+        tables = job.scripts or self._tables
+        models = Models(tables, attempt, Account(track=TRACK), "agent", in_unit=True)
         options, library, plugins = self._settings.options, self._settings.library, self._plugins
         try:
             with self._robots.take(attempt.fence) as control:
-                return run_episode(
+                recording = run_episode(
                     control, models, job.task, job.seed, options, library=library, plugins=plugins
                 )
         except (BadSetup, RobotFault) as outage:
             recording = Recording(Summary(task=job.task, seed=job.seed, status="error"))
             recording.fail(outage)
-            return recording
+        summary = recording.summary
+        if summary.status == "error" and not (recording.outage or recording.trace.system_prompt):
+            summary.success = None  # The model was never asked, so there is nothing to judge.
+            recording.fail(BadSetup(f"the episode's kernel did not start: {summary.error}"))
+        return recording
 
 
 def keep_content(attempt: Attempt, name: str, content: bytes) -> str:
