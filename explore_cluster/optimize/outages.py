@@ -5,6 +5,7 @@ An iteration that is given back keeps its outcome. It counts against neither `it
 """
 
 import re
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from pydantic import BaseModel
@@ -23,18 +24,25 @@ LONGEST_STREAK = 10
 _Kind = Literal["crashed", "invalid", "evaluator"]
 _ALIKE_AT_THE_END: dict[_Kind, int] = {"crashed": 2, "invalid": 3, "evaluator": LONGEST_STREAK}
 """A bad candidate often makes an evaluator raise, and seldom makes a proposer's process fail."""
-_LONGEST_OUTPUT = 300
+_SHOWN_LINES, _LONGEST_LINE = 5, 300
 _WORD = re.compile(r"\w+")
 
 
 class _Failure(NamedTuple):
     kind: _Kind
-    message: str
+    reason: str
+    output: Sequence[str] = ()
+    """The last lines that the proposer printed."""
+
+    @property
+    def message(self) -> str:
+        return f"{self.reason}, and said: {' '.join(self.output)}" if self.output else self.reason
 
     @property
     def pattern(self) -> str:
-        """The message without its times, counts and request ids."""
-        return _WORD.sub(lambda word: word[0] if word[0].isalpha() else "", self.message)
+        """The reason and the last line, without times, counts and request ids."""
+        text = " ".join([self.reason, *self.output[-1:]])
+        return _WORD.sub(lambda word: word[0] if word[0].isalpha() else "", text)
 
 
 class _GivenBack(BaseModel):
@@ -123,10 +131,8 @@ class Outages:
             return _Failure("evaluator", raised[0]) if everywhere else None
         if index.shelf.proposal(iteration).crashed:
             output = read_stored(Rejection, index.shelf.path(iteration, ERROR)).evidence
-            said = shortened(output.strip().rpartition("\n")[2], _LONGEST_OUTPUT)
-            return _Failure(
-                "crashed", f"{member.reason}, and said: {said}" if said else str(member.reason)
-            )
+            lines = [shortened(line, _LONGEST_LINE) for line in output.splitlines() if line.strip()]
+            return _Failure("crashed", str(member.reason), lines[-_SHOWN_LINES:])
         # Once a proposer has shown that it works, an invalid proposal is merely a bad one.
         has_worked = any(each.kind == "scored" for each in index.members[1:iteration])
         return None if has_worked else _Failure("invalid", str(member.reason))

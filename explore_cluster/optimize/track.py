@@ -197,7 +197,8 @@ class SearchTrack:
 
     def _after_search(self, stop: Stop, flying: Sequence[Step]) -> Step | Stop | None:
         _, owed = contest.hold(self._experiment, self.index.members, self.index.report)
-        unplanned = (Step(*each) for each in owed if each not in flying)
+        seed_first = sorted(owed, key=lambda each: each[1] != 0)  # It shows an evaluator's outage.
+        unplanned = (Step(*each) for each in seed_first if each not in flying)
         return next(unplanned, None if flying else stop)
 
     @property
@@ -273,7 +274,20 @@ class SearchTrack:
             except RunFailure as failure:
                 if result.note != SPEND_EXHAUSTED and self._failure is None:
                     self._failure = RunFailure(f"{whom} was not scored: {failure}", failure.trace)
-        return cells
+        if notes.step.stage == "search":
+            return cells
+        return self._without_evaluator_outage(notes.step, cells)
+
+    def _without_evaluator_outage(self, step: Step, cells: list[ScoredCell]) -> list[ScoredCell]:
+        """An evaluator that scored the seed, and now raises in all its cells, is out of order.
+
+        What it raised for the finalists that were scored beside the seed is no result either.
+        """
+        raised = [c.failure for c in cells if c.failure and c.failure.kind == "evaluator"]
+        if step.iteration == 0 and raised and len(raised) == len(cells) and not self._failure:
+            message = f"the seed was not scored again: the evaluator raised {raised[0].message}"
+            self._failure = RunFailure(message, raised[0].trace)
+        return [cell for cell in cells if not (self._failure and cell.failure in raised)]
 
     def _commit(self, summary: Summary, cells: list[ScoredCell]) -> None:
         """Write the step's report, and put in the summary what vouches for it."""

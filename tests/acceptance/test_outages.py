@@ -291,6 +291,27 @@ def test_a_model_that_never_gives_a_usable_reply_fails_the_search(shop):
     assert f"the last 3 iterations: {failed.outcomes[1].reason}" in failed.error
 
 
+def test_an_evaluator_that_goes_down_as_the_finalists_are_scored_fails_the_search(shop, down):
+    source = f"""
+import os
+
+def score(candidate, task):
+    if task == "held" and os.path.exists({str(down)!r}):
+        raise RuntimeError("the judge's own client is out of credit")
+    return int(candidate.read("main.py"))
+"""
+    shop.write("mine.py", source)
+    splits = {"train": ["seen"], "validation": ["held"]}
+
+    failed = shop.search("1", "2", scorer={"evaluator": "mine:score"}, splits=splits)
+    down.unlink()
+    mended = shop.run()
+
+    assert (failed.status, "is out of credit" in failed.error) == ("failed", True)
+    assert_mended(mended)
+    assert mended.champion_candidate_id == "candidate-0002"
+
+
 def test_a_search_whose_proposals_are_merely_bad_passes(shop):
     result = shop.search("no", "nor", "nothing", "none")
 
