@@ -85,6 +85,7 @@ def test_limits_are_inclusive_and_passing_gates_comes_first():
 def test_a_regression_against_the_seed_fails_its_gate():
     gates = [{"metric": "regressions", "max": 0}]
     assert verdict([1, 0, 0], [0, 1, 1], [1, 0.5, 0], gates=gates) == ([2, 0, 1], 2)
+    assert verdict([0.6, 0.6], [0.9, 0.5], gates=gates) == ([0, 1], 0)
 
 
 @pytest.mark.parametrize(
