@@ -38,12 +38,31 @@ def write_atomically(
 
 def append_durably(path: Path, lines: Iterable[bytes]) -> None:
     """Returns once they are on disk. A crash may leave a part of them."""
-    if not path.exists():
-        write_atomically(path, b"", immutable=True)
+    is_new = not path.exists()
     with path.open("ab") as file:
         file.writelines(lines)
         file.flush()
         os.fsync(file.fileno())
+    if is_new:
+        _sync_folder(path.parent)
+
+
+def write_in_place(path: Path, parts: Iterable[tuple[int, bytes]]) -> None:
+    """Write each part at its offset, into a file that may be new. Returns once they are on disk."""
+    if not path.exists():
+        write_atomically(path, b"")
+    with path.open("r+b") as file:
+        for offset, content in parts:
+            file.seek(offset)
+            file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def move_durably(source: Path, target: Path) -> None:
+    make_folder(target.parent)
+    source.replace(target)
+    _sync_folder(target.parent)
 
 
 def drop_tail(path: Path, length: int) -> None:

@@ -15,8 +15,8 @@ from explore_cluster.errors import InputError
 _USUAL_FAULTS = 5
 ALSO_HELP = (
     "Another kind of fault: `freeze-node`, `kill-slot`, `freeze-slot`, `kill-runner`, "
-    "`kill-redis`, `freeze-redis`, `flush-redis`, `kill-coordinator`, `freeze-coordinator` or "
-    "`all`. Repeatable."
+    "`kill-redis`, `freeze-redis`, `flush-redis`, `full-redis`, `failover`, `kill-coordinator`, "
+    "`freeze-coordinator` or `all`. Repeatable."
 )
 
 

@@ -7,6 +7,7 @@ none outlives this process, even while frozen.
 import contextlib
 import functools
 import os
+import shutil
 import signal
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ from pathlib import Path
 
 import psutil
 
-from explore_cluster.drill.schedule import COORDINATOR, Fault, Kind
+from explore_cluster.drill.schedule import COORDINATOR, REDIS, Fault, Kind
 from explore_cluster.fleet.local import LocalCluster
 from explore_cluster.fleet.processes import Child, module_command
 from explore_cluster.fleet.settings import NodeSettings, child_environment
@@ -22,6 +23,7 @@ from explore_cluster.fleet.store import Store
 from explore_cluster.fleet.survey import ANY_QUEUE
 
 Undo = Callable[[], None]
+_DEMOTED = "redis-demoted"
 
 
 @dataclass(frozen=True)
@@ -74,6 +76,10 @@ class Injector(LocalCluster):
 
         self._add(COORDINATOR, spawn)
 
+    def discard(self) -> None:
+        self._retire_demoted()
+        super().discard()
+
     def ended(self) -> list[str]:
         """The parts that have ended, though no fault killed them."""
         return [n for n, (c, _) in self._children.items() if not (c.alive or n in self._killed)]
@@ -102,15 +108,48 @@ class Injector(LocalCluster):
         with contextlib.suppress(psutil.NoSuchProcess, ProcessLookupError):
             if fault.kind is Kind.FLUSH_REDIS:
                 return self._flush()
+            if fault.kind is Kind.FULL_REDIS:
+                return self._exhaust_memory()
+            if fault.kind is Kind.FAILOVER:
+                return self._fail_over()
             if fault.kind.strikes_inside_a_node:
                 return self._strike_inside(fault)
             return self._strike_group(fault)
         return None
 
     def _flush(self) -> Undo:
-        with Store(self.address) as store, store.client() as client:
-            client.flushall()
+        self._command("FLUSHALL")
         return lambda: None
+
+    def _exhaust_memory(self) -> Undo:
+        self._command("CONFIG", "SET", "maxmemory", 1)
+        return lambda: self._command("CONFIG", "SET", "maxmemory", 0)
+
+    def _fail_over(self) -> Undo:
+        """As a managed service does it: clients keep their connections to the demoted server."""
+        self._retire_demoted()
+        self._command("REPLICAOF", "127.0.0.1", 0)  # Nothing can listen there.
+        self._command("CONFIG", "SET", "appendonly", "no")  # Its files are now complete.
+
+        def promote() -> None:
+            shutil.copytree(self._data.rename(self._home / _DEMOTED), self._data)
+            self._children[_DEMOTED] = self._children[REDIS]
+            self._add(REDIS, self._spawn_server)
+
+        return promote
+
+    def _retire_demoted(self) -> None:
+        if _DEMOTED in self._children:
+            child, _ = self._children.pop(_DEMOTED)
+            # At an orderly end, it and its keeper would remove its successor's socket.
+            if child.alive:
+                os.kill(child.keeper_pid, signal.SIGKILL)
+            child.close()
+            shutil.rmtree(self._home / _DEMOTED)
+
+    def _command(self, *words: object) -> None:
+        with Store(self.address) as store, store.client() as client:
+            client.execute_command(*words)  # type: ignore[no-untyped-call]
 
     def _strike_inside(self, fault: Fault) -> Undo | None:
         found = self.slots if fault.kind.victim == "slot" else self.runners

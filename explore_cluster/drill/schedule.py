@@ -20,6 +20,8 @@ class Kind(StrEnum):
     KILL_REDIS = "kill-redis"
     FREEZE_REDIS = "freeze-redis"
     FLUSH_REDIS = "flush-redis"
+    FULL_REDIS = "full-redis"
+    FAILOVER = "failover"
     KILL_COORDINATOR = "kill-coordinator"
     FREEZE_COORDINATOR = "freeze-coordinator"
 
@@ -29,7 +31,7 @@ class Kind(StrEnum):
 
     @property
     def victim(self) -> str:
-        return self.partition("-")[2]
+        return REDIS if self is Kind.FAILOVER else self.partition("-")[2]
 
     @property
     def strikes_inside_a_node(self) -> bool:

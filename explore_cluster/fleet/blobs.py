@@ -2,7 +2,10 @@
 
 import hashlib
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, BinaryIO
+
+from pydantic import BaseModel
 
 from explore_cluster.errors import ExploreClusterError
 from explore_cluster.fleet.store import Store
@@ -14,8 +17,29 @@ class BlobLost(ExploreClusterError):
     """Redis no longer has the file whole."""
 
 
+class Piece(BaseModel):
+    """Part of a file that a slot sends to its run's directory."""
+
+    entry: str
+    """Its id in the run's stream of uploads."""
+    name: str
+    offset: int
+    body: bytes
+
+
+def offsets(size: int) -> range:
+    """Where each piece of a file of this size starts."""
+    return range(0, size, PIECE_BYTES)
+
+
+def read_piece(path: Path, offset: int) -> bytes:
+    with path.open("rb") as file:
+        file.seek(offset)
+        return file.read(PIECE_BYTES)
+
+
 def piece_names(name: str, size: int) -> list[str]:
-    return [f"{name}:{index}" for index in range(-(-size // PIECE_BYTES))]
+    return [f"{name}:{index}" for index in range(len(offsets(size)))]
 
 
 def split(name: str, size: int, file: BinaryIO) -> Iterator[tuple[str, bytes]]:

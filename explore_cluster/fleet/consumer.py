@@ -21,7 +21,7 @@ from pydantic import BaseModel
 from explore_cluster.fleet import probes
 from explore_cluster.fleet.address import Address
 from explore_cluster.fleet.celery_app import PROBE_TASK, RUN_TASK, make_app, queue_name
-from explore_cluster.fleet.slot import Slot
+from explore_cluster.fleet.slot import Slot, UnitsFailed
 from explore_cluster.fleet.store import Store
 from explore_cluster.fleet.workspace import Workspace
 from explore_cluster.logs import log_to_stderr
@@ -85,7 +85,7 @@ def main() -> None:
 
     app = make_app(address)
     app.store = Store(address)
-    app.task(name=RUN_TASK)(run)
+    app.task(name=RUN_TASK, throws=(UnitsFailed,))(run)
     hostname = f"{brief.node}@{socket.gethostname()}"
     setup_worker_optimizations(app, hostname)
     WorkController(

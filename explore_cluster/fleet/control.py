@@ -81,7 +81,8 @@ def check_health(store: Store, name: str, patience: float) -> Node:
     probe, give_up = Probe(store, name), time.monotonic() + patience
     while not probe.answered(0.25):
         if time.monotonic() > give_up:
-            raise ExploreClusterError(f"node {name} took no task in {patience:g} s; see its log")
+            cause = survey_fleet(store).memory.shortage or "see its log"
+            raise ExploreClusterError(f"node {name} took no task in {patience:g} s; {cause}")
     return node
 
 

@@ -14,12 +14,12 @@ from explore_cluster.fleet import sandboxing
 from explore_cluster.fleet.address import Address
 from explore_cluster.fleet.installing import find_server
 from explore_cluster.fleet.probes import check_rights
-from explore_cluster.fleet.store import Store, StoreError
+from explore_cluster.fleet.store import MEMORY_REMEDY, Store, StoreError
 from explore_cluster.fleet.survey import survey_fleet, survey_work
 from explore_cluster.version import VERSION
 
 _AILING = ("lost", "stalled", "benched")
-_NEARLY_FULL = 0.8
+_MEMORY_WARNING_SHARE = 0.8
 
 
 class Check(BaseModel):
@@ -98,9 +98,11 @@ def _check_server(store: Store) -> Iterator[Check]:
         "appendonly is off, so a restart of the server repeats each epoch in flight; "
         "set appendonly yes",
     )
-    if (limit := info.get("maxmemory")) and info["used_memory"] > _NEARLY_FULL * limit:
+    if (memory := survey_fleet(store).memory).shortage:
+        yield Check(name="memory", status="failed", detail=memory.shortage)
+    elif memory.limit and memory.used > _MEMORY_WARNING_SHARE * memory.limit:
         used = f"{info['used_memory_human']} of {info['maxmemory_human']} is in use"
-        yield _warning("memory", f"{used}; raise maxmemory, or clear abandoned runs")
+        yield _warning("memory", f"{used}; {MEMORY_REMEDY}")
     if _is_remote(store.address.host):
         yield _check(
             "password",

@@ -13,14 +13,14 @@ from explore_cluster.fleet.companion import PostedLease
 from explore_cluster.fleet.handlers import SHA256
 from explore_cluster.fleet.requests import ASK, FETCH, Request
 from explore_cluster.fleet.runners import Runner, Said
-from explore_cluster.fleet.store import Reply, Store, StoreError
+from explore_cluster.fleet.store import RETRY_SECONDS, Reply, Store, StoreError
 from explore_cluster.fleet.units import Outcome, Work
 from explore_cluster.fleet.workspace import Workspace
 
 # Shares of a lease: when it is renewed, and when work that could not renew it is suspended.
 _RENEW_AFTER = 0.2
 _SUSPEND_AFTER = 0.8
-_RETRY_SECONDS = 0.1
+_FIRST_WAIT_FOR_ROOM_SECONDS = 0.004
 _LISTEN_SECONDS = 0.02
 _BOARD_SECONDS = 0.05
 
@@ -31,6 +31,8 @@ class SlotReply(Reply):
     posted: bool = False
     committed: bool = False
     lacks_files: bool = False
+    uploaded: int = 0
+    room: bool = False
     asked: float = 0
     """The monotonic time just before the call that got this reply."""
 
@@ -39,19 +41,21 @@ class GrantEnded(Exception):
     """The lease ran out, the run was cancelled, or a question has nobody to answer it."""
 
 
-def insist(store: Store, operation: str, /, *body: bytes, **given: object) -> SlotReply:
-    """Repeat a call until Redis answers. With work comes the duty to send the other grants."""
-    while True:
+def call_as_slot(store: Store, operation: str, /, *body: bytes, **given: object) -> SlotReply:
+    """Call the script, waiting out any outage.
+
+    If the reply has work for this slot, the caller must send its grants for other slots.
+    """
+
+    def attempt() -> SlotReply:
         asked = time.monotonic()
-        try:
-            reply = store.evaluate(operation, SlotReply, *body, **given)
-            if not reply.work:
-                store.send_grants(reply)
-        except StoreError:
-            time.sleep(_RETRY_SECONDS)
-        else:
-            reply.asked = asked
-            return reply
+        reply = store.evaluate(operation, SlotReply, *body, **given)
+        reply.asked = asked
+        if not reply.work:
+            store.send_grants(reply)
+        return reply
+
+    return store.call_with_retry(attempt)
 
 
 class Holding:
@@ -100,9 +104,9 @@ class Holding:
                     self.send_grants()
                     if said:
                         return said
-                to_renewal = max(_RETRY_SECONDS, self._renewal - time.monotonic())
+                to_renewal = max(RETRY_SECONDS, self._renewal - time.monotonic())
                 return runner.wait(max(0, min(patience, to_renewal)))
-            time.sleep(_RETRY_SECONDS)
+            time.sleep(RETRY_SECONDS)
 
     def send_grants(self) -> None:
         """Send the grants that were made along with this one, if they are still unsent."""
@@ -111,20 +115,33 @@ class Holding:
             with contextlib.suppress(StoreError):  # Heartbeats send them again.
                 self._store.send_grants(unsent)
 
-    def upload(self, outbox: Path, files: dict[str, int]) -> list[str]:
-        """Send the files that the outcome names. Returns the names of their pieces."""
-        pieces = []
-        for name, size in files.items():
-            try:
-                file = (outbox / name).open("rb")
-            except FileNotFoundError:  # The node has let go of the run.
-                raise GrantEnded from None
-            with file:
-                for piece, content in blobs.split(name, size, file):
-                    if not insist(self._store, "renew", content, **self.names, piece=piece).renewed:
-                        raise GrantEnded
-                    pieces.append(piece)
-        return pieces
+    def upload(self, outbox: Path, files: dict[str, int]) -> int:
+        """Send the files that the outcome names, as fast as the coordinator takes them.
+
+        Returns the number of their pieces.
+        """
+        pieces = [(name, at) for name, size in files.items() for at in blobs.offsets(size)]
+        reply, pause = self._offer(), _FIRST_WAIT_FOR_ROOM_SECONDS
+        while reply.uploaded < len(pieces):
+            if reply.room:
+                name, offset = pieces[reply.uploaded]
+                try:
+                    content = blobs.read_piece(outbox / name, offset)
+                except FileNotFoundError:  # The node has let go of the run.
+                    raise GrantEnded from None
+                reply = self._offer(content, piece=reply.uploaded, name=name, offset=offset)
+                pause = _FIRST_WAIT_FOR_ROOM_SECONDS
+            else:
+                time.sleep(pause)
+                reply, pause = self._offer(), min(2 * pause, RETRY_SECONDS)
+        return len(pieces)
+
+    def _offer(self, *content: bytes, **about: object) -> SlotReply:
+        """With no piece, it only renews the lease and asks how the upload stands."""
+        reply = call_as_slot(self._store, "upload", *content, **self.names, **about)
+        if not reply.renewed:
+            raise GrantEnded
+        return reply
 
     def _visit_board(self) -> float:
         """Post the lease, and learn whether the device waits. Returns when to look again."""
@@ -178,7 +195,8 @@ class Holding:
 
     def _post(self, request: Request) -> None:
         question = request.number if request.kind == ASK else None
-        if not insist(self._store, "post", request.body, **self.names, question=question).posted:
+        reply = call_as_slot(self._store, "post", request.body, **self.names, question=question)
+        if not reply.posted:
             raise GrantEnded
 
     def _listen(self, runner: Runner) -> None:
@@ -187,7 +205,7 @@ class Holding:
                 popped: Any = client.blpop([f"xc:answers:{self.work.token}"], _LISTEN_SECONDS)
         except StoreError:
             popped = None
-            time.sleep(_RETRY_SECONDS)
+            time.sleep(RETRY_SECONDS)
         self._counted_time()
         if popped:
             number, _, body = popped[1].partition(b" ")
@@ -207,11 +225,8 @@ class Holding:
                 self._renew()
                 yield piece
 
-        while True:
-            with contextlib.suppress(StoreError):
-                try:
-                    write_atomically(target, pieces(), durable=False)
-                except (blobs.BlobLost, OSError) as error:
-                    return str(error)
-                return ""
-            time.sleep(_RETRY_SECONDS)
+        try:
+            self._store.call_with_retry(lambda: write_atomically(target, pieces(), durable=False))
+        except (blobs.BlobLost, StoreError, OSError) as error:
+            return str(error)
+        return ""

@@ -20,7 +20,7 @@ from explore_cluster.fleet.installing import require_server
 from explore_cluster.fleet.processes import Child, module_command
 from explore_cluster.fleet.program import Program
 from explore_cluster.fleet.settings import PREFIX, NodeSettings, child_environment
-from explore_cluster.fleet.store import Reply, Store, Unreachable
+from explore_cluster.fleet.store import Incompatible, Reply, Store, Unreachable
 from explore_cluster.fleet.survey import ANY_QUEUE, survey_fleet
 from explore_cluster.locks import take_lock
 
@@ -170,8 +170,11 @@ class LocalCluster:
         with Store(self.address) as store:
             while self._children["redis"][0].alive:
                 with contextlib.suppress(Unreachable):
-                    store.call("restart_private", Reply)
-                    return True
+                    try:
+                        store.call("restart_private", Reply)
+                        return True
+                    except Incompatible:
+                        _keep_only_results(store)
                 time.sleep(0.01)
         self._children["redis"][0].close()
         return False
@@ -201,8 +204,18 @@ class LocalCluster:
         return ExploreClusterError(f"the local cluster's {name} {what}; {path} ends with: {last}")
 
 
+def _keep_only_results(store: Store) -> None:
+    """Another release left this data. The run directory has all but what units have sent back."""
+    with store.client() as client:
+        for key in client.scan_iter(count=1000):
+            if not key.startswith((b"xc:results:", b"xc:mail:")):
+                client.unlink(key)
+
+
 def _started_nodes(store: Store, program: str) -> set[str]:
     with contextlib.suppress(Unreachable):
-        nodes = survey_fleet(store).nodes.values()
-        return {node.name for node in nodes if node.consuming and node.has_judged(program)}
+        fleet = survey_fleet(store)
+        if fleet.memory.full:  # None can prove itself. The run goes on to wait, and says why.
+            return set(fleet.nodes)
+        return {n.name for n in fleet.nodes.values() if n.consuming and n.has_judged(program)}
     return set()

@@ -23,7 +23,7 @@ from explore_cluster.fleet.probes import Probe, check_rights
 from explore_cluster.fleet.processes import Child, module_command
 from explore_cluster.fleet.settings import NodeSettings, child_environment, read_settings
 from explore_cluster.fleet.store import Reply, Store, StoreError
-from explore_cluster.fleet.survey import NodeSpec
+from explore_cluster.fleet.survey import FULL_REASON, NodeSpec
 from explore_cluster.fleet.vetting import Vetter
 from explore_cluster.fleet.workspace import Workspace
 from explore_cluster.locks import is_locked, take_lock
@@ -57,6 +57,9 @@ class _Heartbeat(Reply):
     fleet_size: int = 1
     drained: bool = False
     stalled: bool = False
+    full: bool = False
+    """Redis is out of memory, which is why the node's Celery has taken no task yet."""
+    longest_lease: int = 0
 
 
 def run_node(settings: NodeSettings, address: Address, companion: Companion | None = None) -> None:
@@ -169,6 +172,8 @@ class _Supervisor:
             return leaving
         self._conflict_since = None
         self._note_drain(reply.drained)
+        if reply.full and not self._last.full:
+            log.warning("waiting for Redis", extra={"cause": FULL_REASON})
         self._last = reply
         self._vetter.want(reply.programs)
         if leaving and reply.busy == 0:
@@ -208,6 +213,7 @@ class _Supervisor:
             node=settings.name,
             drained=self._last.drained or None,
             confirmed=confirmed,
+            longest_lease=max(spec.lease, self._last.longest_lease),
         )
 
     def _yield_to(self, conflict: _Conflict) -> None:
@@ -238,6 +244,8 @@ class _Supervisor:
             )
 
     def _keep_celery_alive(self, reply: _Heartbeat) -> None:
+        if reply.full and self._celery:  # Its time to prove itself starts when there is memory.
+            self._celery_started = time.monotonic()
         age = time.monotonic() - self._celery_started
         if self._celery:
             deaf = reply.stalled or (not self._consuming and age > self._patience)

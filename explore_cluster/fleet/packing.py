@@ -1,4 +1,4 @@
-"""Units as the `submit` operation takes them, and results as a plan's stream holds them."""
+"""Units as the `submit` operation takes them, and results and pieces as streams hold them."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -7,6 +7,7 @@ from pydantic import BaseModel
 from pydantic_core import to_json
 
 from explore_cluster.fleet import slate
+from explore_cluster.fleet.blobs import Piece
 from explore_cluster.fleet.units import Result, Unit, is_private
 
 # One call carries at most this much, so that it never holds Redis for long.
@@ -48,6 +49,11 @@ def results_in(entry: Mapping[bytes, bytes]) -> Iterator[Result]:
         yield Result(
             status="ok", seconds=seconds, position=position, node=batch.node, began=began, body=body
         )
+
+
+def piece_in(entry: bytes, fields: Mapping[bytes, bytes]) -> Piece:
+    named = {name.decode(): value for name, value in fields.items()}
+    return Piece.model_validate(named | {"entry": entry})
 
 
 def _submission(units: Sequence[tuple[int, Unit]]) -> Submission:

@@ -7,25 +7,26 @@ import math
 import secrets
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 from pydantic import BaseModel
 
 from explore_cluster.errors import ExploreClusterError, InputError
-from explore_cluster.files import write_atomically
 from explore_cluster.fleet import blobs, control
-from explore_cluster.fleet.packing import results_in, submissions
+from explore_cluster.fleet.packing import piece_in, results_in, submissions
 from explore_cluster.fleet.program import Program
-from explore_cluster.fleet.store import Reply, Store, Unreachable
-from explore_cluster.fleet.survey import Coordinator, Fleet, survey_fleet
+from explore_cluster.fleet.store import RETRY_SECONDS, Reply, Store, Unreachable
+from explore_cluster.fleet.survey import FULL_REASON, Coordinator, Fleet, survey_fleet
 from explore_cluster.fleet.units import FromLua, Result, Terms, Unit
+from explore_cluster.threads import repeating_thread
 
 _BEAT_SECONDS = 0.2
-_RETRY_SECONDS = 0.1
 # One call carries at most this many, so that it never holds Redis for long.
 _ENTRIES_A_CALL = 2000
+# Code that needs more than this share of Redis's memory would never fit beside the rest.
+_MOST_MEMORY_FOR_CODE = 0.7
 
 log = logging.getLogger(__name__)
 Value = TypeVar("Value")
@@ -52,6 +53,7 @@ class RunReply(Reply):
     paused: bool = False
     cancelled: bool = False
     running: int = 0
+    longest_lease: int = 0
     halt: Halt | None = None
     plans: Annotated[list[str], FromLua] = []
     settled: bool = False
@@ -61,24 +63,33 @@ class RunReply(Reply):
 
 
 class RunLease:
-    """Calls wait for Redis as long as it takes, and call `while_waiting` between tries."""
+    """Calls wait for Redis as long as it takes.
+
+    Between tries they call `while_waiting` and, if Redis answers but is full, `while_full`.
+    """
 
     def __init__(
         self, store: Store, program: Program, contents: Mapping[str, bytes], me: Coordinator
     ) -> None:
         self.store, self.program, self.program_name = store, program, program.digest()
         self.while_waiting: Callable[[], None] = lambda: None
+        self.while_full: Callable[[], None] = lambda: None
         self.progress = b"{}"
         """What monitors are shown. The next beat carries it."""
         self.state = RunReply()
         self.reachable = True
+        self.full = False
+        """Whether a call is waiting for Redis to have memory."""
         self._contents, self._me = contents, me
         self.names = {"run": program.run, "owner": secrets.token_hex(8)}
         self._owners: dict[str, str] = {}
         self._openings = 0
         self._held_until = -math.inf
         self._closing = threading.Event()
-        self._heart = threading.Thread(target=self._beat_forever, daemon=True)
+        self._heart_store = Store(store.address)
+        self._heart = repeating_thread(
+            "Renewing the run's lease", lambda: not self._closing.wait(_BEAT_SECONDS), self._beat
+        )
 
     @property
     def generation(self) -> tuple[int, str]:
@@ -105,6 +116,8 @@ class RunLease:
         self._closing.set()
         if self._heart.is_alive():
             self._heart.join(1)
+        if not self._heart.is_alive():
+            self._heart_store.close()
         try:
             if clear:
                 control.clear_run(self.store, **self.names)
@@ -117,7 +130,8 @@ class RunLease:
     def confirm(self) -> RunReply:
         """Prove now that the run is ours, and refresh `state`."""
         until = time.monotonic() + self.store.lease
-        self.state, self._held_until = self._call("beat", self.progress), until
+        reply = self._call("beat", self.progress, longest_lease=self.state.longest_lease)
+        self.state, self._held_until = reply, until
         return self.state
 
     def cancel(self) -> None:
@@ -138,6 +152,7 @@ class RunLease:
 
     def publish(self) -> None:
         """Put the run's program and files where nodes find them. Do it in each generation."""
+        self._check_code_fits()
         for path, facts in self.program.code.files.items():
             file = io.BytesIO(self._contents[path])
             for piece, content in blobs.split(facts.sha256, facts.size, file):
@@ -164,20 +179,45 @@ class RunLease:
                 self._call("store_piece", content, plan=plan, piece=piece)
         self._call("store_piece", b"%d" % size, plan=plan, piece=digest)
 
-    def read(self, cursors: dict[str, bytes], wait: float) -> list[tuple[str, Result]]:
-        """The results after each plan's cursor, which is moved on. Waits briefly for the first."""
+    def read(
+        self, cursors: dict[str, bytes], wait: float
+    ) -> tuple[list[tuple[str, Result]], list[blobs.Piece]]:
+        """The results after each plan's cursor, which is moved on, and the uploaded pieces.
+
+        It waits briefly for the first of either. Every piece of a result's files comes with that
+        result, or has been dropped before.
+        """
+        uploads = f"xc:uploads:{self.program.run}"
 
         def read_streams() -> Any:
             streams: Any = {f"xc:results:{plan}": cursor for plan, cursor in cursors.items()}
             with self.store.client() as client:
-                return client.xread(streams, count=1000, block=round(wait * 1000) or None)
+                block = round(wait * 1000) or None
+                return client.xread(streams | {uploads: "0"}, count=1000, block=block)
 
-        results = []
+        results, pieces = [], []
         for stream, entries in self._insist(read_streams):
+            if stream.decode() == uploads:
+                pieces = [piece_in(*entry) for entry in entries]
+                continue
             plan = stream.decode().removeprefix("xc:results:")
             cursors[plan] = entries[-1][0]
             results += [(plan, result) for _, fields in entries for result in results_in(fields)]
-        return results
+        return results, pieces
+
+    def drop_pieces(self, pieces: Iterable[blobs.Piece]) -> None:
+        """Make room for more uploads. Call it once these are on disk."""
+        self._call("drop_uploads", pieces={piece.entry: len(piece.body) for piece in pieces})
+
+    def forget_results(self, plan: str, cursor: bytes, positions: Sequence[int]) -> None:
+        """Remove the results up to a cursor, which are those of the units at `positions`."""
+        for start in range(0, len(positions), _ENTRIES_A_CALL):
+            part = list(map(str, positions[start : start + _ENTRIES_A_CALL]))
+            self._call("forget_results", plan=plan, positions=part)
+        # Last, so that a crash never leaves a unit that counts as finished and has no result.
+        millisecond, _, sequence = cursor.decode().partition("-")
+        before = f"{millisecond}-{int(sequence or 0) + 1}"
+        self._call("forget_results", plan=plan, positions=[], before=before)
 
     def close(self, plan: str) -> bool:
         """Start no more of a plan's units. Returns whether none is running."""
@@ -186,10 +226,6 @@ class RunLease:
     def plans(self) -> list[str]:
         """The run's plans that Redis holds."""
         return self._call("list_plans").plans
-
-    def fetch_file(self, plan: str, name: str, size: int, target: Path) -> None:
-        """Copy a file that a result names. Raises `BlobLost` if Redis has forgotten it."""
-        self._insist(lambda: write_atomically(target, blobs.fetch(self.store, plan, name, size)))
 
     def drop(self, plan: str) -> bool:
         """Remove a plan. Returns False if it must be asked again later."""
@@ -217,7 +253,16 @@ class RunLease:
                 if (opened := self._open(again=True)).refused:
                     return opened
 
-        reply = self._insist(attempt)
+        waited = False  # `while_full` makes calls too, and those do not end the wait.
+        while (reply := self._insist(attempt)).refused == "full":
+            if not self.full:
+                log.warning("%s. The run waits, and its budget stands still.", FULL_REASON)
+            self.full = True
+            self.while_waiting()
+            self.while_full()
+            time.sleep(RETRY_SECONDS)
+            waited = True
+        self.full = self.full and not waited
         if reply.rival:
             raise self._superseded(reply.rival)
         if reply.refused == "cleared":
@@ -239,34 +284,41 @@ class RunLease:
             era=self.state.era,
             paused=self.state.paused or None,
             owners=self._owners,
+            longest_lease=self.state.longest_lease,
         )
 
-    def _insist(self, attempt: Callable[[], Value]) -> Value:
-        while True:
-            try:
-                value = attempt()
-            except Unreachable as error:
-                if self.reachable:
-                    log.warning("%s. The run waits, and its budget stands still.", error)
-                self.reachable = False
-                self.while_waiting()
-                time.sleep(_RETRY_SECONDS)
-            else:
-                if not self.reachable:
-                    log.info("Redis answers again.")
-                self.reachable = True
-                return value
+    def _check_code_fits(self) -> None:
+        size = sum(facts.size for facts in self.program.code.files.values())
+        limit = self.survey().memory.limit if size > 2**20 else 0
+        if 0 < limit * _MOST_MEMORY_FOR_CODE < size:
+            raise ExploreClusterError(
+                f"the run's files take {size / 2**20:,.0f} MiB, and would run Redis out of memory "
+                f"at its maxmemory of {limit / 2**20:,.0f} MiB; raise that to twice their size"
+            )
 
-    def _beat_forever(self) -> None:
-        with Store(self.store.address) as store:
-            while not self._closing.wait(_BEAT_SECONDS):
-                with contextlib.suppress(ExploreClusterError):
-                    until = time.monotonic() + store.lease
-                    reply = store.call("beat", RunReply, self.progress, **self.names)
-                    if reply.refused:
-                        self.state = self.state.model_copy(update={"refused": reply.refused})
-                    else:
-                        self.state, self._held_until = reply, until
+    def _insist(self, attempt: Callable[[], Value]) -> Value:
+        value = self.store.call_with_retry(attempt, self._note_outage)
+        if not self.reachable:
+            log.info("Redis answers again.")
+        self.reachable = True
+        return value
+
+    def _note_outage(self, error: Unreachable) -> None:
+        if self.reachable:
+            log.warning("%s. The run waits, and its budget stands still.", error)
+        self.reachable = False
+        self.while_waiting()
+
+    def _beat(self) -> None:
+        until, known = time.monotonic() + self.store.lease, self.state.longest_lease
+        with contextlib.suppress(Unreachable):
+            reply = self._heart_store.call(
+                "beat", RunReply, self.progress, **self.names, longest_lease=known
+            )
+            if reply.refused:
+                self.state = self.state.model_copy(update={"refused": reply.refused})
+            else:
+                self.state, self._held_until = reply, until
 
     def _superseded(self, rival: Coordinator) -> Superseded:
         return Superseded(

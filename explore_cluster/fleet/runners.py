@@ -20,6 +20,7 @@ from explore_cluster.fleet.runner import Assignment, Start
 from explore_cluster.fleet.settings import child_environment
 from explore_cluster.fleet.units import Outcome
 from explore_cluster.fleet.workspace import Workspace
+from explore_cluster.threads import repeating_thread
 
 # Telling the keeper of a new deadline costs a wake-up, so small moves are not told.
 _DEADLINE_STEP = 0.1
@@ -98,7 +99,7 @@ class Runners:
             file.truncate(slate.SIZE)
             self._slate_descriptor = os.dup(file.fileno())
         self.slate = slate.Slate(self._slate_descriptor)
-        threading.Thread(target=self._retire_forever, daemon=True).start()
+        repeating_thread("Retiring runners", _pause, self._retire_unwanted).start()
 
     @contextlib.contextmanager
     def in_use(self) -> Iterator[None]:
@@ -131,10 +132,13 @@ class Runners:
             runner = self._runners[program] = Runner(start)
         return runner
 
-    def _retire_forever(self) -> None:
-        while True:
-            time.sleep(0.5)
-            with self._lock:
-                for program, runner in list(self._runners.items()):
-                    if not (runner.alive and self._workspace.installation(program).exists()):
-                        self._runners.pop(program).close()
+    def _retire_unwanted(self) -> None:
+        with self._lock:
+            for program, runner in list(self._runners.items()):
+                if not (runner.alive and self._workspace.installation(program).exists()):
+                    self._runners.pop(program).close()
+
+
+def _pause() -> bool:
+    time.sleep(0.5)
+    return True

@@ -8,10 +8,10 @@ import time
 from collections.abc import Callable, Collection
 
 from explore_cluster.fleet import slate
-from explore_cluster.fleet.holding import GrantEnded, Holding, SlotReply, insist
+from explore_cluster.fleet.holding import GrantEnded, Holding, SlotReply, call_as_slot
 from explore_cluster.fleet.runner import Assignment
 from explore_cluster.fleet.runners import Runner, Runners, Said
-from explore_cluster.fleet.store import Store
+from explore_cluster.fleet.store import Store, StoreError
 from explore_cluster.fleet.units import Outcome
 from explore_cluster.fleet.workspace import Workspace
 
@@ -23,8 +23,13 @@ _TINY_UNIT_SECONDS = 0.001
 _BATCH_SECONDS = 0.02
 _LARGEST_BATCH = 500
 _LOAD_TIMEOUT_SECONDS = 600
+_MOST_FAILURES_NAMED = 5
 
 log = logging.getLogger(__name__)
+
+
+class UnitsFailed(Exception):
+    """Ends a Celery task in which an attempt failed or was stopped, so that Flower shows that."""
 
 
 class Slot:
@@ -42,22 +47,27 @@ class Slot:
         self._node, self._incarnation, self._index = node, incarnation, index
         self._runners = Runners(workspace, node, index)
         self._task_began, self._finished = 0.0, 0
+        self._failures: list[str] = []
         prefix = secrets.token_hex(6)
         self._claimants = (f"{prefix}{count}" for count in itertools.count())
 
     def run(self, unit: str, token: str) -> int:
         """Carry out a grant and any that it leads to. Returns how many attempts ended."""
-        self._task_began, self._finished = time.monotonic(), 0
+        self._task_began, self._finished, self._failures = time.monotonic(), 0, []
         with self._runners.in_use():
             held = self._begin(unit, token)
             while held:
                 held = self._carry_out(held)
+        if self._failures:  # Flower asks for no password, so it gets no error's own words.
+            more = len(self._failures) - _MOST_FAILURES_NAMED
+            named = "; ".join(self._failures[:_MOST_FAILURES_NAMED])
+            raise UnitsFailed(named + (f"; and {more} more" if more > 0 else ""))
         return self._finished
 
     def _begin(self, unit: str, token: str) -> Holding | None:
         claimant = next(self._claimants)
         names = {"unit": unit, "token": token, "claimant": claimant}
-        reply = insist(self._store, "begin", **names, incarnation=self._incarnation)
+        reply = call_as_slot(self._store, "begin", **names, incarnation=self._incarnation)
         return self._hold(reply, claimant)
 
     def _hold(self, reply: SlotReply, claimant: str) -> Holding | None:
@@ -82,11 +92,12 @@ class Slot:
                 self._workspace.board.post_lease(None)
             runner.close()
             log.info("stopped a unit whose grant had ended", extra={"unit": held.work.unit})
+            self._failures.append(f"{held.work.label}: stopped, as its grant had ended")
             return self._surrender(held)
 
     def _surrender(self, held: Holding) -> Holding | None:
         held.send_grants()
-        insist(self._store, "surrender", **held.names)
+        call_as_slot(self._store, "surrender", **held.names)
         return None
 
     def _attempt(self, held: Holding, runner: Runner) -> tuple[Outcome, bytes]:
@@ -142,10 +153,20 @@ class Slot:
         if outcome.status != "ok":
             extra = {"unit": held.work.unit, "status": outcome.status, "note": outcome.note}
             log.warning("a unit failed", extra=extra)
+            self._failures.append(f"{held.work.label}: {outcome.status}")
+        try:
+            return self._deliver(held, outcome, body)
+        except StoreError as error:  # Redis may still take a small result that says why.
+            note = f"its result could not be stored: {error}"
+            log.warning("a unit failed", extra={"unit": held.work.unit, "note": note})
+            self._failures.append(f"{held.work.label}: its result could not be stored")
+            return self._deliver(held, Outcome(status="crashed", retry=True, note=note), b"")
+
+    def _deliver(self, held: Holding, outcome: Outcome, body: bytes) -> Holding | None:
         outbox = self._workspace.outbox(held.work.program, self._index) if outcome.files else None
         while True:
-            pieces = held.upload(outbox, outcome.files) if outbox else []
-            about = {"outcome": outcome, "pieces": pieces}
+            uploaded = held.upload(outbox, outcome.files) if outbox else None
+            about = {"outcome": outcome, "uploaded": uploaded}
             reply, following = self._report("commit", held, body, outcome.seconds, **about)
             if not reply.lacks_files:
                 break
@@ -162,5 +183,5 @@ class Slot:
             about["next_claimant"] = claimant
         if 0 < pace < _TINY_UNIT_SECONDS:
             about["batches"] = {held.work.program: min(_LARGEST_BATCH, int(_BATCH_SECONDS / pace))}
-        reply = insist(self._store, operation, body, **held.names, node=self._node, **about)
+        reply = call_as_slot(self._store, operation, body, **held.names, node=self._node, **about)
         return reply, self._hold(reply, claimant)

@@ -2,7 +2,8 @@
 
 import hashlib
 import threading
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from importlib.resources import files
 from typing import Any, Self, TypeVar
@@ -21,6 +22,17 @@ from explore_cluster.version import VERSION
 # Releases that differ only in their last number work together.
 PROTOCOL = VERSION.rpartition(".")[0]
 OLDEST_SERVER = (6, 2)
+RETRY_SECONDS = 0.1
+MEMORY_REMEDY = "raise its maxmemory, or remove abandoned runs with `explore-cluster clear RUN`"
+# A call that fails this often in a row, while the server answers others, is given up.
+_MOST_LONE_FAILURES = 10
+# How a server says that it is no longer the primary, or cannot be one for now.
+_NOT_PRIMARY = ("READONLY", "MASTERDOWN", "UNBLOCKED", "NOREPLICAS")
+_WRONG_MODES = {
+    "cluster": "is in cluster mode, and a fleet's scripts need all keys on one server; "
+    "use a server with `cluster-enabled no`, which managed services call cluster mode disabled",
+    "sentinel": "is a Sentinel; give the address of the primary that it watches",
+}
 
 
 def _lua(*parts: str) -> str:
@@ -28,9 +40,10 @@ def _lua(*parts: str) -> str:
 
 
 # Lua defines every function afresh at each call, so a slot's calls skip those of the others.
-_SCRIPT = f"""{_lua("store", "routing", "waiting", "grants", "dispatch", "slot_ops", "batch_ops")}
+_SCRIPT = f"""{_lua("store", "server", "routing", "waiting", "grants", "dispatch")}
+{_lua("slot_ops", "batch_ops")}
 if not ops[ARGV[1]] then
-{_lua("node_ops", "run_ops", "mail_ops", "operator_ops")}
+{_lua("node_ops", "run_ops", "mail_ops", "upload_ops", "operator_ops")}
 end
 {_lua("main")}"""
 _SCRIPT_SHA = hashlib.sha1(_SCRIPT.encode(), usedforsecurity=False).hexdigest()
@@ -41,7 +54,7 @@ class StoreError(ExploreClusterError):
 
 
 class Unreachable(StoreError):
-    """Redis did not answer. The call may or may not have taken effect, and is safe to repeat."""
+    """Redis is away for now. The call may or may not have taken effect, and is safe to repeat."""
 
 
 class Incompatible(InputError):
@@ -58,6 +71,7 @@ class Reply(BaseModel):
 
 
 Answer = TypeVar("Answer", bound=Reply)
+Value = TypeVar("Value")
 
 
 class Store:
@@ -82,6 +96,8 @@ class Store:
                 server: Any = client.info("server")
             if tuple(map(int, str(server["redis_version"]).split(".")[:2])) < OLDEST_SERVER:
                 raise StoreError(f"Redis at {address} is too old; use 6.2 or later, or Valkey")
+            if (mode := server.get("server_mode", server.get("redis_mode"))) in _WRONG_MODES:
+                raise StoreError(f"Redis at {address} {_WRONG_MODES[mode]}")
             store.call("dispatch", Reply)
         except ExploreClusterError as error:
             store.close()
@@ -98,6 +114,26 @@ class Store:
         self.courier.close()
         self._connection.disconnect()
         self._client.close()
+
+    def call_with_retry(
+        self,
+        attempt: Callable[[], Value],
+        while_waiting: Callable[[Unreachable], None] = lambda _: None,
+    ) -> Value:
+        """Repeat `attempt` through an outage of any length. Any other `StoreError` is raised."""
+        lone_failures = 0
+        while True:
+            try:
+                return attempt()
+            except Unreachable as error:
+                while_waiting(error)
+                time.sleep(RETRY_SECONDS)
+                lone_failures = lone_failures + 1 if self._answers() else 0
+                if lone_failures >= _MOST_LONE_FAILURES:
+                    raise StoreError(
+                        f"Redis at {self.address} answers, but drops one request every time; "
+                        "its proto-max-bulk-len may be too low, or the link too slow"
+                    ) from error
 
     def call(
         self, operation: str, answer: type[Answer], /, *blobs: bytes, **given: object
@@ -123,8 +159,9 @@ class Store:
         constants = {"protocol": PROTOCOL, "lease": round(self.lease * 1000)}
         arguments = to_json(present | constants, exclude_none=True)
         with self._turn, self.client():
+            new = int(not self._is_connected())
             try:
-                raw = self._command("EVALSHA", _SCRIPT_SHA, 0, operation, 0, arguments, *blobs)
+                raw = self._command("EVALSHA", _SCRIPT_SHA, 0, operation, new, arguments, *blobs)
             except redis.exceptions.NoScriptError:
                 raw = self._command("EVAL", _SCRIPT, 0, operation, 1, arguments, *blobs)
         reply = answer.model_validate_json(raw[0])
@@ -143,9 +180,20 @@ class Store:
         try:
             yield self._client
         except (redis.RedisError, OSError) as error:
-            raise self._explain(error) from None
+            explained = self._explain(error)
+            if isinstance(explained, Unreachable):
+                # After a failover, only a new connection reaches the new primary.
+                self._connection.disconnect()
+                self._client.connection_pool.disconnect(inuse_connections=False)
+            raise explained from None
 
-    def _command(self, *words: object) -> Any:
+    def _answers(self) -> bool:
+        with suppress(Unreachable):
+            self.evaluate("ping", Reply)
+            return True
+        return False
+
+    def _is_connected(self) -> bool:
         connection = self._connection
         try:
             stale = connection.is_connected and connection.can_read()
@@ -153,6 +201,10 @@ class Store:
             stale = True
         if stale:
             connection.disconnect()
+        return bool(connection.is_connected)
+
+    def _command(self, *words: object) -> Any:
+        connection = self._connection
         try:
             connection.send_command(*words)
             return connection.read_response()
@@ -167,15 +219,23 @@ class Store:
         if isinstance(error, redis.AuthenticationError):
             return Unreachable(f"{where} refused the login; check the URL's user and password")
         if isinstance(error, redis.exceptions.OutOfMemoryError) or "OOM command" in cause:
-            return StoreError(f"{where} is out of memory; raise maxmemory or clear abandoned runs")
+            return StoreError(f"{where} is out of memory; {MEMORY_REMEDY}")
         if "MISCONF" in cause:
-            return StoreError(f"{where} cannot write to its disk; free some space there")
+            return Unreachable(f"{where} cannot write to its disk; free some space there")
+        if "invalid bulk length" in cause:
+            return StoreError(f"{where} takes no value of that size; raise its proto-max-bulk-len")
+        demoted = (redis.ReadOnlyError, redis.exceptions.MasterDownError)
+        if isinstance(error, demoted) or any(word in cause for word in _NOT_PRIMARY):
+            return Unreachable(
+                f"{where} takes no writes, as it is a replica or is failing over; "
+                "if that lasts, give the primary's address"
+            )
         if "CERTIFICATE_VERIFY_FAILED" in cause:
             return Unreachable(
                 f"{where} is not trusted: {cause}; check the host name and this clock, and "
                 "for a private authority end the URL with ?ssl_ca_certs=FILE"
             )
-        passing = (redis.ConnectionError, redis.TimeoutError, redis.ReadOnlyError, OSError)
+        passing = (redis.ConnectionError, redis.TimeoutError, OSError)
         if isinstance(error, passing) or cause.startswith(("BUSY", "LOADING")):
             return Unreachable(
                 f"cannot reach {where}: {cause}; check the URL, and that the server is running"

@@ -8,13 +8,14 @@ from pydantic import BaseModel
 
 from explore_cluster.fleet.address import Address
 from explore_cluster.fleet.program import Code
-from explore_cluster.fleet.store import Reply, Store
+from explore_cluster.fleet.store import MEMORY_REMEDY, Reply, Store
 from explore_cluster.fleet.units import FromLua, Setback, Terms
 
 NodeState = Literal[
     "starting", "waiting", "live", "benched", "stalled", "draining", "drained", "lost", "stopped"
 ]
 ANY_QUEUE = "*"
+FULL_REASON = f"Redis is out of memory; {MEMORY_REMEDY}"
 _WHERE = "in the experiment's folder or a copy of it"
 
 
@@ -73,6 +74,29 @@ class Quarantine(BaseModel):
     since: int
 
 
+class Memory(BaseModel):
+    """The server's memory, in bytes."""
+
+    used: int = 0
+    limit: int = 0
+    """0 if it has no `maxmemory`."""
+    nearly_full: bool = False
+    """It takes no new units, files or observations, but works off what it holds."""
+
+    @property
+    def full(self) -> bool:
+        """It refuses Celery's messages too, so no node gets a task."""
+        return 0 < self.limit <= self.used
+
+    @property
+    def shortage(self) -> str | None:
+        """What to tell people, if memory is short."""
+        if not self.nearly_full:
+            return None
+        used, limit = self.used / 2**20, self.limit / 2**20
+        return f"Redis is out of memory ({used:,.1f} of {limit:,.1f} MiB); {MEMORY_REMEDY}"
+
+
 class _NodesReply(Reply):
     nodes: dict[str, _NodeCondition]
     owners: dict[str, str]
@@ -80,6 +104,7 @@ class _NodesReply(Reply):
     now: int
     quiet: bool
     leases_lost: int
+    memory: Memory
 
 
 class Hindrance(BaseModel):
@@ -95,6 +120,7 @@ class Fleet(BaseModel):
     now: int
     quiet: bool
     leases_lost: int
+    memory: Memory = Memory()
 
     def slots_for(self, program: str, queues: Collection[str]) -> int:
         """On the nodes that serve any of the queues, or on all if none is named."""
@@ -105,6 +131,8 @@ class Fleet(BaseModel):
         self, program: str, queue: str, keys: Sequence[str], join: str
     ) -> Hindrance | None:
         """What keeps a unit from every node, however long it waits. `join` starts a new node."""
+        if self.memory.full:
+            return Hindrance(reason=FULL_REASON)
         pins = {self.owners[key]: key for key in keys if key in self.owners}
         if len(pins) > 1:
             owned = " and ".join(f"{key} (node {node})" for node, key in pins.items())

@@ -84,6 +84,7 @@ class Work(BaseModel):
     unit: str
     token: str
     program: str
+    label: str
     keys: Annotated[list[str], FromLua]
     timeout: float
 

@@ -13,14 +13,15 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from explore_cluster.errors import ExploreClusterError, InputError
+from explore_cluster.errors import ExploreClusterError, InputError, describe
 from explore_cluster.fleet import blobs, sandboxing
 from explore_cluster.fleet.code import gather, installed_digest, unmet_requirements
 from explore_cluster.fleet.handlers import ADAPTER_HANDLER, BUILT_IN
 from explore_cluster.fleet.program import Code, Installation, Program
 from explore_cluster.fleet.settings import NodeSettings
-from explore_cluster.fleet.store import Store, StoreError
+from explore_cluster.fleet.store import Store, Unreachable
 from explore_cluster.fleet.workspace import Workspace
+from explore_cluster.threads import repeating_thread
 
 # A refusal is looked at again this often, in case the owner has installed what was missing.
 _RECONSIDER_SECONDS = 5.0
@@ -49,7 +50,7 @@ class Vetter:
         self.verdicts: dict[str, str | None] = {}
         """For each program, why it is refused, or None. Replaced whole, never changed."""
         shutil.rmtree(workspace.programs, ignore_errors=True)
-        threading.Thread(target=self._work_forever, daemon=True).start()
+        repeating_thread("Checking runs' code", self._wake.wait, self._check_all).start()
 
     def want(self, programs: Mapping[str, str]) -> None:
         """Name the program of each run that has a coordinator."""
@@ -60,14 +61,12 @@ class Vetter:
         for program, (run, _) in list(self._last_wanted.items()):
             self._uninstall(run, program)
 
-    def _work_forever(self) -> None:
-        while self._wake.wait():
-            self._wake.clear()
-            for run, program in self._wanted.items():
-                self._last_wanted[program] = run, time.monotonic()
-                with contextlib.suppress(StoreError, blobs.BlobLost):
-                    self._consider(run, program)
-            self._let_go()
+    def _check_all(self) -> None:
+        self._wake.clear()
+        for run, program in self._wanted.items():
+            self._last_wanted[program] = run, time.monotonic()
+            self._consider(run, program)
+        self._let_go()
 
     def _consider(self, run: str, program: str) -> None:
         accepted = self._workspace.installation(program).exists()
@@ -77,8 +76,11 @@ class Vetter:
         if not accepted:
             try:
                 self._install(run, program)
-            except (Refusal, OSError) as refusal:
-                verdict = str(refusal)
+            except (Unreachable, blobs.BlobLost):
+                return
+            except Exception as error:  # It refuses this run, and goes on to the others.
+                expected = isinstance(error, Refusal | OSError | ExploreClusterError)
+                verdict = str(error) if expected else f"checking its code raised {describe(error)}"
                 self._reconsider[program] = time.monotonic() + _RECONSIDER_SECONDS
         if self.verdicts.get(program, "") != verdict:
             event = "refused a run" if verdict else "accepted a run"
@@ -128,6 +130,7 @@ class Vetter:
             }
         _check_environment(code)
         self._check_models(program)
+        self._workspace.root.mkdir(exist_ok=True)  # but not a deleted run directory that held it
         files.mkdir(parents=True, exist_ok=True)
         for path, pieces in sources.items():
             (files / path).parent.mkdir(parents=True, exist_ok=True)

@@ -88,6 +88,7 @@ def _fleet_metrics(status: Status) -> Iterator[Metric]:
     states = [(node.name, node.state, 1) for node in nodes]
     yield _gauge("node_state", "1 for a node's state.", ["node", "state"], states)
     yield _gauge("quarantined_keys", "Keys in quarantine.", (), [(len(status.quarantined_keys),)])
+    yield _gauge("redis_full", "Whether Redis is out of memory.", (), [(status.redis_full,)])
     yield CounterMetricFamily(_PREFIX + "leases_lost", "Leases that ran out.", status.leases_lost)
 
 

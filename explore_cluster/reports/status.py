@@ -70,6 +70,8 @@ class RunStatus(Progress):
 
 class Status(BaseModel):
     redis: str | None = None
+    redis_full: bool = False
+    """Redis is out of memory, so it takes no new work."""
     nodes: list[NodeStatus] = []
     queues: list[QueueStatus] = []
     key_holders: list[Holder] = []
@@ -93,6 +95,7 @@ def read_status(target: Target, store: Store | None) -> Status:
             shown = [stored]
     return Status(
         redis=str(store.address),
+        redis_full=fleet.memory.nearly_full,
         nodes=[_node(node, runs) for node in fleet.nodes.values()],
         queues=_queues(fleet, work),
         key_holders=_holders(fleet, work),

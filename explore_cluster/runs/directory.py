@@ -1,6 +1,7 @@
 """A run's directory: where its files are, and who may write them."""
 
 import contextlib
+import errno
 import json
 import os
 import socket
@@ -46,9 +47,17 @@ class Owner(BaseModel):
 class RunDirectory:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).expanduser().absolute()
+        self._held: tuple[BinaryIO, os.stat_result] | None = None
 
     def __truediv__(self, relative: str) -> Path:
+        self._check_lock_in_place()
         return inside(self.path, relative)
+
+    def check_in_place(self) -> None:
+        """Raise `OSError` if the run that this process is writing was moved or deleted."""
+        self._check_lock_in_place()
+        if not self.holds_run:
+            raise self._gone()
 
     @property
     def holds_run(self) -> bool:
@@ -87,6 +96,7 @@ class RunDirectory:
                         f"{self.path} is owned by another coordinator{who}; "
                         "let it finish, stop it, or choose another --run-dir"
                     )
+        self._held = lock, os.fstat(lock.fileno())
         return lock
 
     def coordinator(self) -> Coordinator:
@@ -141,6 +151,19 @@ class RunDirectory:
 
     def remove_owner(self) -> None:
         (self / _OWNER).unlink(missing_ok=True)
+
+    def _check_lock_in_place(self) -> None:
+        """A write makes the folders that it lacks, so it could remake a run or enter another."""
+        if self._held is None or self._held[0].closed:
+            return
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+            if os.path.samestat(self._held[1], (self.path / _LOCK).stat()):
+                return
+        raise self._gone()
+
+    def _gone(self) -> OSError:
+        what = "the run directory was moved or deleted while the run went on"
+        return OSError(errno.ESTALE, what, str(self.path))
 
     def _check_manifest_is_ours(self) -> None:
         try:

@@ -13,7 +13,7 @@ from typing import Generic, TypeVar
 from pydantic import BaseModel, JsonValue
 from pydantic_core import to_json
 
-from explore_cluster.files import inside, remove_unfinished_writes, write_atomically
+from explore_cluster.files import remove_unfinished_writes, write_atomically
 from explore_cluster.runs.directory import RunDirectory, damaged, read_stored, reading, write_stored
 from explore_cluster.runs.tracks import Checkpoint, Folded, Plan
 
@@ -36,7 +36,7 @@ class History:
         return self.directory / f"{self._folder}/checkpoint.json"
 
     def epoch_path(self, epoch: int) -> Path:
-        return inside(self.directory.path, f"{self._folder}/epochs/{epoch:06}.jsonl")
+        return self.directory / f"{self._folder}/epochs/{epoch:06}.jsonl"
 
     def read_checkpoint(self) -> Checkpoint:
         path = self.checkpoint_path
@@ -62,6 +62,8 @@ class History:
 
     def write_epoch(self, epoch: int, previous: str, folded: Folded) -> str:
         """Returns the file's hash."""
+        if previous and not self.epoch_path(epoch - 1).exists():
+            raise damaged(self.epoch_path(epoch - 1), "was removed while the run went on")
         digest = hashlib.sha256()
 
         def lines() -> Iterator[bytes]:

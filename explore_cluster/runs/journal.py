@@ -97,5 +97,7 @@ def read_journal(path: Path, known: int, fold: Callable[[Entry], object]) -> int
 
 def append_to_journal(path: Path, entries: Sequence[Entry]) -> None:
     """Returns once they are on disk. After an error, append nothing more."""
+    if entries[0].number > 1 and not path.exists():
+        raise damaged(path, "was removed while the run went on")
     bodies = (e.model_dump_json(exclude_defaults=True).encode().removesuffix(b"}") for e in entries)
     append_durably(path, (b'%s,"crc32":"%08x"}\n' % (body, zlib.crc32(body)) for body in bodies))

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 
 from explore_cluster.fleet.run_lease import RunLease
-from explore_cluster.fleet.survey import Fleet, Hindrance, join_command
+from explore_cluster.fleet.survey import FULL_REASON, Fleet, Hindrance, join_command
 from explore_cluster.runs.clock import Clock
 from explore_cluster.runs.course import Course
 from explore_cluster.runs.crewing import Assignment, Crews, pinned_outside
@@ -49,6 +49,7 @@ class Lookout:
         self._told: set[str] = set()
         self._queues: set[str] = set()
         self._surveyed = self._reported = self._unhindered = -math.inf
+        self.memory_is_short = False
         self._fleet_size = self.slots = 0
         """How many slots could work for the run, when last there were any."""
 
@@ -74,7 +75,7 @@ class Lookout:
         queues = {queue for each in routes.values() for queue, _ in each}
         self._queues |= queues
         self.slots = fleet.slots_for(program, self._queues) or self.slots
-        self._fleet_size = len(fleet.nodes)
+        self._fleet_size, self.memory_is_short = len(fleet.nodes), fleet.memory.nearly_full
         self._assign_crews(fleet, queues)
         self._stranded, reasons = set(), dict[str, None]()
         patient = time.monotonic() - self._unhindered < _PASSING_SECONDS
@@ -92,7 +93,7 @@ class Lookout:
     def report(self, *, now: bool = False) -> None:
         """Start or stop the clocks, and tell watchers how things stand. It never calls Redis."""
         state, reachable = self._lease.state, self._lease.reachable
-        held = state.paused or state.quiet or not reachable
+        held = state.paused or state.quiet or self._lease.full or not reachable
         going = {course.track.folder for course in self._wave if not (held or course.finished)}
         self._clock.count(going - self._stranded)
         if not now and time.monotonic() - self._reported < _REPORT_SECONDS:
@@ -144,6 +145,8 @@ class Lookout:
     def _waiting(self) -> list[str]:
         if not self._lease.reachable:
             return ["Redis does not answer"]  # The lease has logged the cause.
+        if self._lease.full:
+            return [FULL_REASON]
         if self._lease.state.paused:
             reasons = ["the run is paused; `explore-cluster unpause RUN` lets it go on"]
         elif self._lease.state.quiet:

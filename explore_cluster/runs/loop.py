@@ -4,11 +4,8 @@ import contextlib
 import gc
 from collections.abc import Callable, Iterator, Sequence
 
-from explore_cluster.files import remove_unfinished_writes
-from explore_cluster.fleet.blobs import BlobLost
-from explore_cluster.fleet.handlers import ARTIFACTS, KEPT_FILE_NAME
 from explore_cluster.fleet.run_lease import Halt, RunLease
-from explore_cluster.fleet.units import Result
+from explore_cluster.runs.collector import Collector
 from explore_cluster.runs.course import Course
 from explore_cluster.runs.directory import RunDirectory
 from explore_cluster.runs.lookout import Lookout
@@ -47,22 +44,25 @@ class BoundaryLoop:
         self._lookout, self._upkeep = lookout, upkeep
         self._generation: object = None
         self._folded_plans: set[str] = set()
-        lease.while_waiting = self._while_waiting
+        self._collector = Collector(directory, lease)
+        self._wave: Sequence[Course] = ()
+        lease.while_waiting, lease.while_full = self._while_waiting, self._while_full
 
     @_rare_garbage_collection()
     def run(self) -> None:
-        remove_unfinished_writes(self._directory / ARTIFACTS)
         for index, wave in enumerate(self._waves):
             self._lookout.watch(index)
             for course in wave:
                 course.begin()
-                for flight in course.flights:
-                    course.submit(flight)
+            self._wave = wave
+            self._collect_all(wave)  # What Redis has kept of a resumed run is not submitted again.
+            self._submit(wave)
             while not all(course.finished for course in wave):
                 self._step(wave)
             self._lookout.report(now=True)
             for course in wave:
                 course.end()
+        self._collector.close()
 
     def _step(self, wave: Sequence[Course]) -> None:
         self._heed_orders()
@@ -73,7 +73,11 @@ class BoundaryLoop:
         self._folded_plans = {plan for plan in self._folded_plans if not self._lease.drop(plan)}
         self._lookout.survey()
         self._lookout.report()
-        self._collect(wave, self._patience(wave))
+        self._collector.collect(wave, min(self._patience(wave), _WAIT_SECONDS))
+        if self._lookout.memory_is_short:
+            self._collector.free_memory(wave)
+        if self._collector.must_resubmit():
+            self._submit(wave)
         for course in wave:
             if self._has_landed(course):
                 self._folded_plans.add(course.commit(self._lookout.slots_for(course)).id)
@@ -85,8 +89,7 @@ class BoundaryLoop:
             return True
         if not course.close_if_due():
             return False
-        while self._collect([course], wait=0):
-            pass
+        self._collect_all([course])
         self._lease.confirm()
         self._heed_orders()  # A unit that halted the run, or was cancelled, is not merely skipped.
         return True
@@ -97,34 +100,17 @@ class BoundaryLoop:
             return 0
         return min((max(0.002, c.seconds_left or _WAIT_SECONDS) for c in going), default=0)
 
-    def _collect(self, courses: Sequence[Course], wait: float) -> int:
-        flights = {flight.id: (course, flight) for course in courses for flight in course.flights}
-        cursors = {plan: flight.cursor for plan, (_, flight) in flights.items()}
-        results = self._lease.read(cursors, min(wait, _WAIT_SECONDS)) if cursors else []
-        for plan, result in results:
-            course, flight = flights[plan]
-            flight.cursor = cursors[plan]
-            if self._keep_files(plan, result):
-                course.accept(flight, result)
-        return len(results)
+    def _submit(self, wave: Sequence[Course]) -> None:
+        for course in wave:
+            for flight in course.flights:
+                course.submit(flight)
 
-    def _keep_files(self, plan: str, result: Result) -> bool:
-        """Returns False if Redis has just lost them, and with them the result."""
-        for name, size in result.files.items():
-            if not KEPT_FILE_NAME.fullmatch(name):
-                raise RunFailure(f"node {result.node} sent a file with the bad name {name!r:.80}")
-            target = self._directory / f"{ARTIFACTS}/{name}"
-            try:
-                if not target.exists():
-                    self._lease.fetch_file(plan, name, size, target)
-            except BlobLost:
-                self._lease.confirm()
-                if self._lease.generation == self._generation:
-                    raise
-                return False
-        return True
+    def _collect_all(self, courses: Sequence[Course]) -> None:
+        while self._collector.collect(courses, wait=0):
+            pass
 
     def _heed_orders(self) -> None:
+        self._directory.check_in_place()
         self._upkeep()
         state = self._lease.confirm() if self._lease.state.refused else self._lease.state
         if state.cancelled:
@@ -141,13 +127,18 @@ class BoundaryLoop:
             self._folded_plans = {
                 p for p in self._lease.plans() if p not in saved and not self._lease.drop(p)
             }
-            for course in wave:
-                for flight in course.flights:
-                    course.submit(flight)
+            self._submit(wave)
 
     def _while_waiting(self) -> None:
+        self._directory.check_in_place()
         self._upkeep()
         self._lookout.report()
+
+    def _while_full(self) -> None:
+        """The units that Redis did take can finish, which makes room for the rest."""
+        self._heed_orders()
+        self._collector.collect(self._wave, 0)
+        self._collector.free_memory(self._wave)
 
 
 def _describe(halt: Halt) -> str:

@@ -53,7 +53,7 @@ def test_a_drill_strikes_every_kind_of_fault_on_its_own_fleet_and_finds_the_reco
     assert lab.outcome("drill/disturbed") == lab.outcome("drill/undisturbed")
     assert json.loads((lab.folder / "drill/drill.json").read_bytes()) == report
     logs = lab.folder / "drill/fleets/disturbed/logs"
-    assert (logs / "redis.log").read_text().count("just started") == 2
+    assert (logs / "redis.log").read_text().count("just started") == 3
     assert (logs / "coordinator.log").read_text().count(" is in ") >= 2
     assert lab.processes() == []
     assert bystander.keys() == []

@@ -169,6 +169,28 @@ def test_flower_shows_tasks_but_no_payload_or_password_and_changes_nothing(lab, 
         LOCAL_ONLY.open(shutdown)
 
 
+def test_flower_shows_a_timeout_and_an_error_as_failures(lab, operator):
+    url = serve(lab, "flower")
+    wait_for(lambda: json.loads(get(f"{url}/workers?json=1"))["data"], "the node")
+    work = [{"item_id": "slow", "sleep": 9}, {"item_id": "bad", "do": "raise", "sleep": 0.15}]
+    lab.experiment([*work, {"item_id": "good", "sleep": 0.15}], item_timeout_seconds=1)
+    operator.run()
+    table = f"{url}/tasks/datatable?draw=1&start=0&length=9&search[value]=&order[0][column]=0"
+    table += "&columns[0][data]=uuid&order[0][dir]=asc"
+
+    def ended():
+        tasks = [task for task in json.loads(get(table))["data"] if task["state"] != "STARTED"]
+        return {(t["state"], t["exception"]) for t in tasks if t["state"] != "RECEIVED"}
+
+    expected = {
+        ("FAILURE", "UnitsFailed('slow: timeout')"),
+        ("FAILURE", "UnitsFailed('bad: error')"),
+        ("SUCCESS", None),
+    }
+    wait_for(lambda: len(ended()) == 3, ended)
+    assert ended() == expected
+
+
 def test_no_password_reaches_a_log_a_message_a_run_directory_or_a_child(fleet, lab, operator):
     lab.experiment([*items(1, gate="go"), {"item_id": "odd", "queue": "gpu"}])
     run = lab.start_run("--redis", fleet.server.url)

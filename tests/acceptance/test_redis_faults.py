@@ -1,11 +1,13 @@
 import shutil
 import time
-from signal import SIGCONT, SIGSTOP
+from signal import SIGCONT, SIGKILL, SIGSTOP
 
 from explore_cluster.fleet.address import Address
 from explore_cluster.fleet.celery_app import inbox_key
 from explore_cluster.fleet.store import Store
 from explore_cluster.fleet.units import Grant
+from explore_cluster.runs.directory import RunDirectory
+from tests.support.lab import items
 from tests.support.stages import Stages, Workers, wait_until_gone, wait_until_suspended
 from tests.support.waiting import wait_for
 
@@ -120,3 +122,19 @@ def test_a_local_cluster_starts_its_killed_server_and_node_again(lab):
 
     stages.finish(run)
     assert run.stderr.count("starting it again") == 2
+
+
+def test_a_local_run_that_another_release_left_resumes_and_repeats_no_finished_unit(lab):
+    lab.experiment([*items(3), {"item_id": "last", "gate": "go"}])
+    run = lab.start_run("--local-slots", 1)
+    lab.trace.wait_for_starts(item="last")
+    run.signal(SIGSTOP)
+    with Address(RunDirectory(lab.folder / "run").read_owner().redis).connect() as client:
+        client.hset("xc:fleet", "protocol", "0.1")
+    run.signal(SIGKILL)
+    wait_for(lambda: not lab.processes(), "the local cluster to end")
+    lab.trace.open_gate("go")
+
+    lab.run("--local-slots", 1)
+
+    assert [start["item"] for start in lab.trace.starts()] == ["i0", "i1", "i2", "last", "last"]

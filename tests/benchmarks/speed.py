@@ -20,7 +20,17 @@ def no_op():
     print("  No-op items a second: 5,000 an epoch for 21 epochs (Ray and Celery: 3), 2 slots")
     work = [{"item_id": f"i{n}", "family": "f"} for n in range(5000)]
     timings = {US: ours(2, [work] * 21), "loopx": peer("loopx", 2, [work] * 21)}
-    timings |= {name: peer(name, 2, [work] * 3) for name in ("Ray", "Celery")}
+    print_rates(work, timings | {name: peer(name, 2, [work] * 3) for name in ("Ray", "Celery")})
+
+
+def keyed_no_op():
+    print("  The same with a concurrency key each: 5,000 an epoch for 3 epochs, 2 slots")
+    work = [{"item_id": f"i{n}", "family": "f", "concurrency_keys": [f"k{n}"]} for n in range(5000)]
+    peers = {name: peer(name, 2, [work] * 3) for name in ("loopx", "Ray", "Celery")}
+    print_rates(work, {US: ours(2, [work] * 3)} | peers)
+
+
+def print_rates(work, timings):
     rates = {name: len(work) / median(each.epoch_seconds) for name, each in timings.items()}
     for name, rate in rates.items():
         print(f"    {name:16}{rate:7,.0f}", f" ours ÷ this = {rates[US] / rate:.1f}" * (name != US))
@@ -65,5 +75,5 @@ def hand_over():
 
 
 def main():
-    for workload in (no_op, contention, skew, hand_over):
+    for workload in (no_op, keyed_no_op, contention, skew, hand_over):
         workload()

@@ -61,7 +61,7 @@ class Bench:
         self.task.start()
 
     def result(self):
-        return wait_for(lambda: self.lease.read({"run.plan": b"0"}, 0.05), "a result")[0][1]
+        return wait_for(lambda: self.lease.read({"run.plan": b"0"}, 0.05)[0], "a result")[0][1]
 
     def message(self, body):
         def arrived():

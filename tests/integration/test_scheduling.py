@@ -114,3 +114,56 @@ def test_a_batch_that_loses_its_lease_waits_again_whole_and_cannot_commit(script
     assert not scripts.call("commit_batch", b"", **names, done=10).committed
     assert int(grants[0].token) >= int(work.token) + len(units)
     assert sorted(work_off(scripts, grants)) == sorted(f"one.plan:{n}" for n in range(1, 40))
+
+
+def test_a_unit_that_fails_while_its_run_is_being_resumed_keeps_its_attempts(scripts, server):
+    scripts.heartbeat("node")
+    (grant,) = scripts.submit("one", {0: []}, max_attempts=2).grants
+    scripts.open_run("one", owner="successor")
+
+    scripts.commit(grant, fails=True)
+
+    assert server.client.xlen("xc:results:one.plan") == 0
+    assert len(scripts.submit("one", {0: []}, max_attempts=2).grants) == 1
+
+
+@pytest.mark.parametrize("monitors_lease", [1, 600_000])
+def test_after_a_flush_nothing_starts_for_the_longest_lease_of_a_node_even_if_it_is_cut_off(
+    scripts, server, monitors_lease
+):
+    scripts.heartbeat("cut-off", lease=6000, queues=["elsewhere"])
+    scripts.heartbeat("node", lease=500)
+    server.client.flushall()
+    scripts.scrape(lease=monitors_lease)
+    scripts.open_run("one")
+    scripts.submit("one", {0: ["key"]})
+
+    assert scripts.heartbeat("node", lease=500).grants == []
+    scripts.shorten_quiet(5000)
+    assert scripts.heartbeat("node", lease=500).grants == []
+    scripts.shorten_quiet(1000)
+    assert len(scripts.heartbeat("node", lease=500).grants) == 1
+
+
+def test_a_server_that_took_anothers_place_begins_a_new_era_though_it_has_the_script(
+    scripts, server
+):
+    before = scripts.call("beat", run="one", owner="one").era
+    server.client.hset("xc:fleet", "server", "the old primary")
+    server.client.client_kill_filter(_type="normal", skipme=True)
+
+    assert scripts.call("beat", run="one", owner="one").era != before
+
+
+def test_an_upload_waits_for_room_and_is_given_up_once_its_run_is_abandoned(scripts, server):
+    scripts.heartbeat("node")
+    (grant,) = scripts.submit("one", {0: []}).grants
+
+    def offer(piece):
+        names = {"unit": grant.unit, "token": grant.token, "claimant": "slot", "name": "file"}
+        return scripts.call("upload", bytes(2**20), **names, piece=piece, offset=piece * 2**20)
+
+    assert [offer(piece).uploaded for piece in (0, 0, 2, 1, 2, 3, 4)] == [1, 1, 1, 2, 3, 4, 4]
+    assert offer(4).renewed
+    server.client.hset("xc:run:one", "deadline", 0)
+    assert not offer(4).renewed

@@ -20,10 +20,9 @@ _LEASE_VARIABLE = "EXPLORE_CLUSTER_LEASE_SECONDS"
 
 
 def skip_quiet_start(url):
-    """A new server grants nothing for as long as the lease of whoever calls it first."""
+    """A new server grants nothing for the length of its nodes' lease."""
     with Store(Address(url)) as store:
-        store.lease = 0
-        store.call("dispatch", Reply)
+        store.call("restart_private", Reply)
 
 
 @contextlib.contextmanager

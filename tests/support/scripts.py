@@ -1,12 +1,15 @@
 """The fleet's Lua operations, called as nodes and coordinators would, with no Celery."""
 
+import tempfile
+
 from pydantic import ConfigDict
 
+from explore_cluster.fleet import slate
 from explore_cluster.fleet.address import Address
 from explore_cluster.fleet.holding import SlotReply
 from explore_cluster.fleet.packing import submissions
 from explore_cluster.fleet.store import Store
-from explore_cluster.fleet.survey import NodeSpec
+from explore_cluster.fleet.survey import NodeSpec, survey_fleet
 from explore_cluster.fleet.units import Outcome, Terms, Unit
 
 
@@ -19,6 +22,8 @@ class Scripts:
         self.store = Store(Address(server.url))
         self.store.lease = lease_seconds
         self._client = server.client
+        self.owners = {}  # run -> its coordinator's token
+        self._longest_leases = {}  # node -> what it has been told
         self.call("restart_private")  # so that nothing waits for nodes to reconnect
 
     def call(self, operation, *blobs, **given):
@@ -28,24 +33,37 @@ class Scripts:
             reply.grants += step.grants
         return reply
 
-    def heartbeat(self, name, *, slots=1, accepts=("program",), confirmed=(), **fields):
+    def heartbeat(self, name, *, slots=1, lease=None, accepts=("program",), confirmed=(), **fields):
         usual = {"incarnation": name, "host": "here", "pid": 1, "version": "0", "inbox": "unused"}
         usual |= {"queues": ["default"], "owns": [], "consuming": True, "leaving": False}
         spec = NodeSpec(
             **usual | fields,
             name=name,
             slots=slots,
-            lease=round(self.store.lease * 1000),
+            lease=round((lease or self.store.lease) * 1000),
             accepts=dict.fromkeys(accepts, True),
             refuses={},
         )
         content = spec.model_dump_json().encode()
-        return self.call("heartbeat", content, node=name, confirmed=dict(confirmed))
+        longest = max(spec.lease, self._longest_leases.get(name, 0))
+        reply = self.call(
+            "heartbeat", content, node=name, confirmed=dict(confirmed), longest_lease=longest
+        )
+        self._longest_leases[name] = getattr(reply, "longest_lease", 0)
+        return reply
 
-    def open_run(self, run):
+    def scrape(self, lease):
+        """What a monitor with this lease does."""
+        with Store(self.store.address) as monitor:
+            monitor.lease = lease
+            survey_fleet(monitor)
+
+    def open_run(self, run, owner=None, owners=()):
+        self.owners[run] = owner or self.owners.get(run, run)
+        names = {"run": run, "owner": self.owners[run], "program": "program"}
         about = {"host": "here", "pid": 1, "place": run}
-        self.call("open", run=run, owner=run, coordinator=about, program="program", owners={})
-        self.call("publish", b"{}", run=run, owner=run, program="program")
+        self.call("open", **names, coordinator=about, owners=dict(owners))
+        self.call("publish", b"{}", **names)
 
     def submit(self, run, keys_by_position, plan="plan", share="arm", **terms):
         """Each unit's payload is its id."""
@@ -54,11 +72,13 @@ class Scripts:
             position: Unit(label="item", payload=f"{plan}:{position}", keys=keys, timeout=1)
             for position, keys in keys_by_position.items()
         }
+        names = {"run": run, "owner": self.owners.get(run, run), "plan": plan}
         replies = [
-            self.call("submit", *content, **arguments, run=run, owner=run, plan=plan, terms=terms)
+            self.call("submit", *content, **arguments, **names, terms=terms)
             for content, arguments in submissions(units)
         ]
-        return AnyReply(grants=[grant for reply in replies for grant in reply.grants])
+        grants = [grant for reply in replies for grant in reply.grants]
+        return AnyReply(grants=grants, refused=replies[-1].refused)
 
     def begin(self, grant, claimant="slot"):
         names = {"unit": grant.unit, "token": grant.token, "claimant": claimant}
@@ -67,9 +87,28 @@ class Scripts:
     def commit(self, grant, claimant="slot", *, body=b"", fails=False, **more):
         outcome = Outcome(status="error", retry=True) if fails else Outcome(status="ok")
         names = {"unit": grant.unit, "token": grant.token, "claimant": claimant, "node": grant.node}
-        return self.call("commit", body, **names, outcome=outcome, pieces=[], **more)
+        return self.call("commit", body, **names, outcome=outcome, **more)
 
     def end_lease(self, unit):
         """Move a lease's deadline into the past. The next heartbeat reaps it."""
-        self._client.zadd("xc:leases", {unit: 0}, xx=True)
+        self._write("ZADD", "xc:leases", "XX", 0, unit)
         self._client.hdel("xc:fleet", "reaped")
+
+    def shorten_quiet(self, seconds):
+        """As if so much of a quiet period had passed."""
+        for field in ("quiet_since", "quiet_until"):
+            self._write("HINCRBY", "xc:fleet", field, -seconds * 1000)
+
+    def _write(self, *command):
+        """A script that has deleted something may write to a full server."""
+        self._client.eval("redis.call('DEL', 'none'); redis.call(unpack(ARGV))", 0, *command)
+
+
+def batch_results(bodies):
+    """What a runner leaves of a batch whose units gave these texts."""
+    with tempfile.TemporaryFile() as file:
+        file.truncate(slate.SIZE)
+        results = slate.Slate(file.fileno())
+    for body in bodies:
+        results.add(0.0, body.encode())
+    return results.read()[1]

@@ -19,7 +19,7 @@ def free_port():
 class Server:
     def __init__(self, folder, *options, password=None):
         folder.mkdir(parents=True)
-        port = free_port()
+        port = self.port = free_port()
         self.url = f"redis://{f':{password}@' if password else ''}127.0.0.1:{port}/0"
         self.client = Address(self.url).connect()
         self._folder = folder

@@ -59,6 +59,7 @@ local function hand_over(plan, unit, claimant)
     unit = unit_id(plan, unit),
     token = unit.token,
     program = plan.run.program,
+    label = unit.label,
     keys = unit.keys,
     timeout = unit.timeout,
   }
@@ -112,7 +113,7 @@ local function end_grant(plan, unit, unconfirmed)
   if unit.riders and unit.riders[1] then
     join_cohort(plan, unit, nil, unit.riders)
   end
-  unit.riders = nil
+  unit.riders, unit.uploaded = nil, nil
   if unit.has_asked then
     call("DEL", "xc:answers:" .. unit.token)
     unit.has_asked = nil
@@ -163,7 +164,7 @@ local function expire(plan, unit)
     local node = load_node(unit.node)
     if not is_heard(node) then
       call("DEL", node.spec.inbox)
-    elseif unit.granted >= number(fleet.quiet_until) then
+    elseif unit.granted >= number(fleet.quiet_until) and not is_nearly_full() then
       -- The node's heart beats, but its Celery did not take the task in a whole lease.
       set(node, "stalled", 1)
     end

@@ -4,10 +4,8 @@
 local VACANT_AFTER = 60000
 
 -- A server at its memory limit refuses a script whose first write could add data, and no other.
--- So only the operations that add much are refused, and the fleet can still finish and clear up.
-if not ({ submit = true, store_piece = true, remember = true })[ARGV[1]] then
-  call("DEL", "xc:nothing")
-end
+-- After this write every operation runs, and those that add much check the memory themselves.
+call("DEL", "xc:nothing")
 
 local silence = now - number(fleet.pulse)
 
@@ -18,21 +16,33 @@ if fleet.protocol ~= args.protocol then
   set(fleet, "protocol", args.protocol)
 end
 
--- A server that lacks the script has restarted, and one that lacks a pulse is new or flushed.
--- Either may have forgotten grants, so a new era begins and coordinators submit again.
-local forgetful = ARGV[2] == "1" or not fleet.pulse
-if forgetful then
-  set(fleet, "era", string.format("%.0f", micros))
-end
-
--- After that, or when nobody could reach Redis, nothing is granted or reaped for one lease. By
--- then every slot has renewed its lease or had its work stopped.
-if forgetful or (silence > args.lease * SILENCE and call("EXISTS", "xc:leases") == 1) then
-  set(fleet, "quiet_until", now + args.lease)
-end
-if math.abs(silence) >= 100 then
+-- A server that has restarted, was flushed or has replaced another may have forgotten grants, so a
+-- new era begins and coordinators submit again.
+local pulse_is_due, forgetful = math.abs(silence) >= 100, false
+if pulse_is_due or ARGV[2] == "1" then
+  local server = server_identity()
+  forgetful = server ~= fleet.server
+  if forgetful then
+    set(fleet, "server", server)
+    set(fleet, "era", string.format("%.0f", micros))
+  end
   set(fleet, "pulse", now)
 end
+
+-- After that, or when nobody could reach Redis, nothing is granted or reaped for the longest lease
+-- of any node. By then every slot has renewed its lease or had its work stopped. A flush loses that
+-- figure too, so nodes and coordinators bring what they remember of it. Monitors have no say.
+local outage = pulse_is_due and silence > number(fleet.longest_lease) * SILENCE
+if forgetful or (outage and call("EXISTS", "xc:leases") == 1) then
+  set(fleet, "quiet_since", now)
+end
+local longest_lease = math.max(number(fleet.longest_lease), args.longest_lease or 0)
+local quiet_until = number(fleet.quiet_since) + longest_lease
+if quiet_until > math.max(now, number(fleet.quiet_until)) then
+  set(fleet, "quiet_until", quiet_until)
+end
+
+function ops.ping() end
 
 ops[ARGV[1]]()
 return { cjson.encode(reply), unpack(reply_bytes) }

@@ -1,8 +1,6 @@
 -- What a node's supervisor asks.
 
 local RESEND_AFTER = 1000
--- Nodes let go of a run's code when it has had no coordinator for this long.
-local ABANDONED_AFTER = 60000
 local SWEEP_INTERVAL = 10000
 -- A lost node stays on show for a day, so that whoever looks in the morning sees it.
 local FORGET_AFTER = 86400000
@@ -29,14 +27,19 @@ local function sweep_silent_nodes()
     return
   end
   set(fleet, "swept", now)
+  local longest_lease = 0
   for _, name in ipairs(call("SMEMBERS", "xc:nodes")) do
     local node = load_node(name)
+    if is_heard(node) or node.busy > 0 then
+      longest_lease = math.max(longest_lease, node.spec.lease)
+    end
     if now - number(node.heard) > FORGET_AFTER and not is_memorable(node) then
       remove_node(node)
     elseif not is_heard(node) then
       unlist(node)
     end
   end
+  set(fleet, "longest_lease", longest_lease)
 end
 
 local function wake_split_cohorts()
@@ -97,7 +100,7 @@ local function wanted_programs()
   local programs = {}
   for _, id in ipairs(call("HKEYS", "xc:runs")) do
     local run = load_run(id)
-    if number(run.running) > 0 or now - number(run.deadline) < ABANDONED_AFTER then
+    if number(run.running) > 0 or not is_abandoned(run) then
       programs[id] = run.program
     end
   end
@@ -118,6 +121,10 @@ function ops.heartbeat()
   end
   if not spec.consuming then
     set(node, "stalled", nil)
+    reply.full = is_nearly_full() -- which keeps tasks from reaching a sound Celery
+  end
+  if spec.lease > number(fleet.longest_lease) then
+    set(fleet, "longest_lease", spec.lease)
   end
   set(node, "heard", now)
   set(node, "undrained", nil)
@@ -137,7 +144,7 @@ function ops.heartbeat()
   end
   resend_unbegun(node)
   dispatch(node)
-  reply.fleet_size = call("SCARD", "xc:nodes")
+  reply.fleet_size, reply.longest_lease = call("SCARD", "xc:nodes"), longest_lease_in_force()
   reply.busy, reply.programs = node.busy, wanted_programs()
   reply.drained, reply.stalled = node.drained ~= nil, node.stalled ~= nil
 end

@@ -59,6 +59,7 @@ function ops.restart_private()
     set(load_run(id), "deadline", 0)
   end
   call("DEL", "xc:nodes")
+  set(fleet, "quiet_since", nil)
   set(fleet, "quiet_until", nil)
 end
 
@@ -76,6 +77,8 @@ function ops.survey_nodes()
     reply.quarantine[key] = cjson.decode(text)
   end
   reply.now, reply.quiet, reply.leases_lost = now, is_quiet(), number(fleet.lost)
+  local used, limit = memory_use()
+  reply.memory = { used = used, limit = limit, nearly_full = is_nearly_full() }
 end
 
 local function describe_plan(plan)

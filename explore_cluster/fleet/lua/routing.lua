@@ -3,6 +3,8 @@
 -- A node gets no grants once it has been silent for this share of a lease.
 local SILENCE = 0.6
 local LONGEST_STAGGER = 30000
+-- A run that has had no coordinator for this long is not waited for any more.
+local ABANDONED_AFTER = 60000
 
 local function is_heard(node)
   return now - number(node.heard) <= node.spec.lease * SILENCE
@@ -120,6 +122,10 @@ end
 
 local function is_stopped(run)
   return run.paused or run.cancelled or run.halt
+end
+
+local function is_abandoned(run)
+  return now - number(run.deadline) >= ABANDONED_AFTER
 end
 
 local function is_open(plan)

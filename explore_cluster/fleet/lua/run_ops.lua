@@ -59,8 +59,10 @@ end)
 
 -- A piece of one of the run's files or, with `args.plan`, of one that goes with that plan.
 ops.store_piece = owned(function(run)
-  if not args.plan or load_plan(args.plan) then
-    call("HSET", "xc:blobs:" .. (args.plan or run.id), args.piece, ARGV[4])
+  local key = "xc:blobs:" .. (args.plan or run.id)
+  local wanted = (not args.plan or load_plan(args.plan)) and call("HEXISTS", key, args.piece) == 0
+  if wanted and claim_memory() then
+    call("HSET", key, args.piece, ARGV[4])
   end
 end)
 
@@ -80,7 +82,7 @@ ops.beat = owned(function(run)
   dispatch()
   reply.era, reply.quiet, reply.running = fleet.era, is_quiet(), number(run.running)
   reply.paused, reply.cancelled = run.paused ~= nil, run.cancelled ~= nil
-  reply.halt = decode(run.halt)
+  reply.halt, reply.longest_lease = decode(run.halt), longest_lease_in_force()
 end)
 
 -- Replaces the nodes that each share's confined plans may use. Running units go on.
@@ -98,10 +100,22 @@ local function may_close(plan)
   return plan.first_grant or not plan.terms.always_starts
 end
 
+local function all_true(values)
+  for _, value in ipairs(values) do
+    if not value then
+      return false
+    end
+  end
+  return true
+end
+
 -- ARGV[4] onwards are the JSON and the payload of each unit in `args.positions`. Each of
 -- `args.kinds` says which of those form a cohort. A unit that Redis knows is left as it is.
 local function enqueue_new(plan)
   local known = call("HMGET", "xc:units:" .. plan.id, unpack(args.positions))
+  if not (all_true(known) or claim_memory()) then
+    return
+  end
   local before = add(fleet, "order", #known) - #known
   local units, payloads, size = {}, {}, 0
   for _, kind in ipairs(args.kinds) do
@@ -171,6 +185,19 @@ ops.drop = owned(function()
   reply.dropped = drop(args.plan)
 end)
 
+-- Forgets that the units at `args.positions` have finished, so that a submit would run them again,
+-- and with `args.before` the results that precede that stream id.
+ops.forget_results = owned(function()
+  for _, position in ipairs(args.positions) do
+    if call("HGET", "xc:units:" .. args.plan, position) == "done" then
+      call("HDEL", "xc:units:" .. args.plan, position)
+    end
+  end
+  if args.before then
+    call("XTRIM", "xc:results:" .. args.plan, "MINID", args.before)
+  end
+end)
+
 -- Keeps the first value given for each of some distinct entries. Answers with a "1" for each whose
 -- kept value is the given one and a "0" for the others, and with the table's size.
 ops.remember = owned(function(run)
@@ -185,7 +212,7 @@ ops.remember = owned(function(run)
     end
     firsts[index] = (kept[index] or value) == value and "1" or "0"
   end
-  if size > 0 then
+  if size > 0 and claim_memory() then
     call("HSET", key, unpack(new))
   end
   reply.firsts, reply.size = table.concat(firsts), call("HLEN", key)
@@ -212,7 +239,9 @@ function ops.clear()
     for _, name in ipairs(call("SMEMBERS", "xc:tables:" .. run.id)) do
       call("UNLINK", "xc:table:" .. run.id .. ":" .. name)
     end
-    call("UNLINK", run.at, "xc:tables:" .. run.id, "xc:blobs:" .. run.id, "xc:mail:" .. run.id)
+    for _, kind in ipairs({ "run", "tables", "blobs", "mail", "uploads" }) do
+      call("UNLINK", "xc:" .. kind .. ":" .. run.id)
+    end
     call("HDEL", "xc:runs", run.id)
     drop_idle_reservations()
   end

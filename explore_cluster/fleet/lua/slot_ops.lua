@@ -33,7 +33,6 @@ function ops.begin()
   end
 end
 
--- May also store one piece of a file that the unit's result will name.
 function ops.renew()
   local plan, unit = current_grant()
   if not unit or plan.run.cancelled then
@@ -43,9 +42,6 @@ function ops.renew()
     mark_begun(plan, unit, args.claimant)
   end
   extend_lease(plan, unit)
-  if args.piece then
-    call("HSET", "xc:blobs:" .. plan.id, args.piece, ARGV[4])
-  end
   reply.renewed = true
 end
 
@@ -90,18 +86,17 @@ function ops.commit()
   if not unit then
     return home and args.next_claimant and repeat_claim(home, args.next_claimant)
   end
-  for _, piece in ipairs(args.pieces) do
-    if call("HEXISTS", "xc:blobs:" .. plan.id, piece) == 0 then
-      reply.lacks_files = true -- a restart lost them
-      return
-    end
+  if (unit.uploaded or 0) < number(args.uploaded) then
+    reply.lacks_files = true -- a restart lost some of their pieces
+    return
   end
   reply.committed = true
   end_grant(plan, unit)
   if outcome.status == "ok" then
     judge_nodes(unit, home)
     publish(plan, unit, outcome)
-  elseif outcome.retry and unit.attempt < plan.terms.max_attempts and not plan.closed then
+  elseif outcome.retry and unit.attempt < plan.terms.max_attempts then
+    -- In a closed plan too: it may open again, and if it does not, the unit counts as skipped.
     note_setback(unit, outcome.status, outcome.note)
     unit.attempt = unit.attempt + 1
     requeue(plan, unit, true)

@@ -1,13 +1,14 @@
 -- The fleet's state. The files of this folder are joined into one script (see store.py), so a
--- file may use the locals of the files before it. ARGV is the operation's name, "1" if the server
--- had to load the script, the operation's arguments as JSON, and then opaque byte strings.
+-- file may use the locals of the files before it. ARGV is the operation's name, "1" if the
+-- connection is new, the operation's arguments as JSON, and then opaque byte strings.
 --
 -- Times are milliseconds on Redis's clock. A unit's id is "<plan>:<position>". A *line* is the
 -- units of one plan that can go to the same nodes; its id is "<plan> <node to avoid> <queue>".
 -- A *cohort* is the units of a line that have the same keys, and are all or none *light*:
 -- fit to be claimed in batches.
 --
--- xc:fleet                 hash    protocol, era, pulse, quiet_until, token, order, lost...
+-- xc:fleet                 hash    protocol, server, era, pulse, quiet_since, quiet_until,
+--                                  longest_lease, token, order, lost...
 -- xc:nodes                 set     names of nodes
 -- xc:node:<node>           hash    spec (JSON), heard, drained, stalled, strikes, benched_until
 -- xc:grants:<node>         hash    unit -> when its task was last sent, or 0 once begun
@@ -25,6 +26,7 @@
 -- xc:table:<run>:<name>    hash    entry -> the first value given for it
 -- xc:blobs:<run or plan>   hash    "<sha256>:<n>" -> the nth piece of a file; "<sha256>" -> its size
 -- xc:mail:<run>            stream  about (JSON), body: what running units ask and tell
+-- xc:uploads:<run>         stream  name, offset, body: pieces of files that are not yet on disk
 -- xc:answers:<token>       list    "<question> <body>"
 -- xc:plan:<plan>           hash    terms (JSON), closed, running, submitted, waiting:<queue>
 -- xc:units:<plan>          hash    position -> JSON, or "done"
@@ -145,4 +147,9 @@ end
 
 local function is_quiet()
   return now < number(fleet.quiet_until)
+end
+
+-- For how long work that was granted by now may go on without a renewal.
+local function longest_lease_in_force()
+  return math.max(number(fleet.longest_lease), number(fleet.quiet_until) - now)
 end

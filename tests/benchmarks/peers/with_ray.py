@@ -13,7 +13,8 @@ execute = ray.remote(job.execute)
 
 
 def run_epoch(waiting):
-    if not any("concurrency_keys" in item for item in waiting):
+    keys = [key for item in waiting for key in item.get("concurrency_keys", ())]
+    if len(keys) == len(set(keys)):  # Nothing is shared, so nothing need be held back.
         return ray.get([execute.remote(item) for item in waiting])
     running, records = {}, []
     while waiting or running:
