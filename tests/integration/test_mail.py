@@ -1,6 +1,7 @@
 """A real slot and runner, with this test as their coordinator."""
 
 import hashlib
+import contextlib
 import threading
 
 import pytest
@@ -10,7 +11,7 @@ from explore_cluster.fleet.code import gather
 from explore_cluster.fleet.mail import Mailbox
 from explore_cluster.fleet.program import Installation, Program
 from explore_cluster.fleet.run_lease import RunLease
-from explore_cluster.fleet.slot import Slot
+from explore_cluster.fleet.slot import Slot, UnitsFailed
 from explore_cluster.fleet.store import Store
 from explore_cluster.fleet.survey import Coordinator, survey_work
 from explore_cluster.fleet.units import Terms, Unit
@@ -57,7 +58,12 @@ class Bench:
         (grant,) = self.scripts.heartbeat("n", accepts=[self.lease.program_name]).grants
         store = Store(self.address)
         slot = Slot(store, self.workspace, node="n", incarnation="n", index=0, owns=[])
-        self.task = threading.Thread(target=slot.run, args=[grant.unit, grant.token], daemon=True)
+
+        def run():
+            with contextlib.suppress(UnitsFailed):
+                slot.run(grant.unit, grant.token)
+
+        self.task = threading.Thread(target=run, daemon=True)
         self.task.start()
 
     def result(self):
