@@ -7,6 +7,7 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from explore_cluster.fleet.survey import FULL_REASON
 from explore_cluster.fleet.units import Setback
 from explore_cluster.reports.results import RunResult
 from explore_cluster.reports.spend import has_calls, spend_line, spend_notes, spend_table
@@ -115,6 +116,8 @@ def status_parts(status: Status) -> Iterator[RenderableType]:
             f"{count(status.leases_lost, 'lease')} lost",
             "bold",
         )
+    if status.redis_full:
+        yield line(f"{FULL_REASON}.", "red")
     if status.nodes:
         yield line("")
         yield table(

@@ -136,7 +136,7 @@ def test_health_passes_a_busy_node_and_fails_one_whose_heart_beats_but_takes_no_
 
 def test_a_nodes_log_is_one_json_object_a_line(fleet, lab, operator):
     lab.experiment(items(1, do="raise"))
-    operator.run()
+    operator.start_run()()
 
     lines = [json.loads(line) for line in fleet.node.stderr.splitlines()]
 

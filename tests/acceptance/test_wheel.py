@@ -2,10 +2,12 @@
 
 import subprocess
 import sys
+import tomllib
 import zipfile
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
 
 from tests.support.small_demo import SMALL_DEMO
 
@@ -42,3 +44,10 @@ def test_the_demo_runs_from_the_wheel_and_writes_its_report(installed, lab):
     assert Path(demo.json["run_dir"], "report.html").is_relative_to(lab.folder / "runs")
     assert Path(demo.json["run_dir"], "report.html").exists()
     assert list(installed.glob("explore_workers/adapter/__pycache__/handler.*")), "ran elsewhere"
+
+
+def test_the_redis_client_that_crashes_every_local_node_is_not_allowed():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    (client,) = (each for each in map(Requirement, project["dependencies"]) if each.name == "redis")
+
+    assert list(client.specifier.filter(["8.0.0", "8.0.1"])) == ["8.0.1"]

@@ -1,7 +1,7 @@
 """A real slot and runner, with this test as their coordinator."""
 
-import hashlib
 import contextlib
+import hashlib
 import threading
 
 import pytest

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from explore_cluster.errors import InputError
 from explore_cluster.inputs import suggest
 from explore_cluster.optimize.index import BASELINE, SEARCH, Index, Step, step_of, stored_experiment
+from explore_cluster.optimize.outages import Outages
 from explore_cluster.optimize.population import Member, best
 from explore_cluster.optimize.scores import ScoredCell, Stage
 from explore_cluster.optimize.shelf import ERROR, Rejection
@@ -138,7 +139,7 @@ def _warnings(index: Index, baseline: Index, *, passed: bool) -> Iterator[str]:
     if any(summary.unsandboxed for _, summary in index.committed.values()):
         yield "Some cells ran with no sandbox, which their node's owner had turned off."
     if index.checkpoint.stop == DENIED and not index.experiment.scorer_models:
-        used = len(index.members) - 1
+        used = len(index.members) - 1 - len(Outages(index).given_back)
         yield (
             f"To choose a champion now, with no more calls, resume with iterations = {used}. "
             "That ends the search."
