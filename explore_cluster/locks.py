@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import BinaryIO
 
 
-def take_lock(path: Path, patience: float = 0) -> BinaryIO | None:
+def take_lock(path: Path, patience: float = 0, *, shared: bool = False) -> BinaryIO | None:
     """Lock a file until the returned object is closed. None if it stays taken for `patience` s."""
     file = path.open("ab")
     give_up = time.monotonic() + patience
-    while not _try(file, fcntl.LOCK_EX):
+    while not _try(file, fcntl.LOCK_SH if shared else fcntl.LOCK_EX):
         if time.monotonic() >= give_up:
             file.close()
             return None

@@ -1,16 +1,32 @@
 """Turning what a user's code hands us into plain JSON, or saying which part of it is not."""
 
+import argparse
+import dataclasses
+import enum
+import itertools
+import json
 import math
 import os
-from collections.abc import Mapping
+import re
+import reprlib
+from collections.abc import Iterator, Mapping, Sequence, ValuesView
+from collections.abc import Set as AbstractSet
+from fractions import Fraction
+from types import SimpleNamespace
 
-from pydantic import JsonValue
+from pydantic import BaseModel, JsonValue
+from pydantic_core import to_jsonable_python
+
+from explore_cluster.errors import encodable
 
 MAX_DEPTH = 64
 MAX_VALUES = 2_000_000
 # One text can stand in a million places, so a small value may have gigabytes of JSON.
 MAX_TEXT_MIB = 32
 _COLLECTIONS = (dict, list, tuple, set, frozenset, Mapping)
+_ADDRESS = re.compile(r" at 0x[0-9a-f]+")  # It would differ from run to run.
+_REPR = reprlib.Repr()
+_REPR.maxother = 1000
 
 
 class Malformed(ValueError):
@@ -20,6 +36,14 @@ class Malformed(ValueError):
 def plain(value: object, where: str) -> JsonValue:
     """A copy in JSON's own types. Tuples, sets, paths and numpy values are converted."""
     return _Copier().copy(value, where, 0)
+
+
+def converted(value: object, where: str, *, describe_others: bool = False) -> JsonValue:
+    """Like `plain`, but it also converts the everyday values that JSON has no exact form for.
+
+    With `describe_others`, any other object becomes its `repr`, so only the limits raise.
+    """
+    return _Converter(describe_others).copy(value, where, 0)
 
 
 def plain_text(text: str, where: str) -> str:
@@ -43,17 +67,13 @@ class _Copier:
     def copy(self, value: object, where: str, depth: int) -> JsonValue:
         if isinstance(value, str):
             self._count_text(len(value), where)
-            return plain_text(value, where)
+            return self._text(value, where)
         if value is None or isinstance(value, bool):
             return value
         if isinstance(value, int):
-            if value.bit_length() > 4096:
-                raise Malformed(f"{where} is too large a number; give it as text")
-            return int(value)
+            return int(value) if value.bit_length() <= 4096 else self._huge(value, where)
         if isinstance(value, float):
-            if not math.isfinite(value):
-                raise Malformed(f"{where} is {value}, and numbers must be finite")
-            return float(value)
+            return float(value) if math.isfinite(value) else self._not_finite(value, where)
         if depth > MAX_DEPTH:
             raise Malformed(f"{where:.80} is nested more than {MAX_DEPTH} deep")
         if isinstance(value, _COLLECTIONS):
@@ -70,8 +90,24 @@ class _Copier:
             return items if isinstance(value, list | tuple) else sorted(items, key=repr)
         if isinstance(value, os.PathLike):
             return self.copy(os.fspath(value), where, depth + 1)
+        return self.copy(self._simpler(value, where), where, depth + 1)
+
+    def _text(self, text: str, where: str) -> str:
+        return plain_text(text, where)
+
+    def _huge(self, number: int, where: str) -> JsonValue:
+        raise Malformed(f"{where} is too large a number; give it as text")
+
+    def _not_finite(self, number: float, where: str) -> JsonValue:
+        raise Malformed(f"{where} is {number}, and numbers must be finite")
+
+    def _compound_name(self, key: object, where: str) -> str:
+        raise Malformed(f"{where} has {kind_of(key)} as a name; use text")
+
+    def _simpler(self, value: object, where: str) -> object:
+        """What stands for a value that is none of JSON's types."""
         if callable(to_list := getattr(value, "tolist", None)):
-            return self.copy(to_list(), where, depth + 1)
+            return to_list()
         raise Malformed(f"{where} holds {kind_of(value)} value, which JSON cannot hold")
 
     def _count_text(self, length: int, where: str) -> None:
@@ -88,6 +124,57 @@ class _Copier:
                 continue
             name = self.copy(key, f"a name in {where}", depth)
             if isinstance(name, list | dict):
-                raise Malformed(f"{where} has {kind_of(key)} as a name; use text")
+                name = self._compound_name(key, where)
             copied[str(name)] = self.copy(item, f"{where}.{name}", depth)
         return copied
+
+
+class _Converter(_Copier):
+    def __init__(self, describe_others: bool) -> None:
+        super().__init__()
+        self._describe_others = describe_others
+
+    def _text(self, text: str, where: str) -> str:
+        return str.__str__(text) if text.isascii() else encodable(text)
+
+    def _huge(self, number: int, where: str) -> JsonValue:
+        return self.copy(hex(number), where, 0)
+
+    def _not_finite(self, number: float, where: str) -> JsonValue:
+        return json.dumps(float(number))  # "NaN", "Infinity" or "-Infinity", which `float` reads
+
+    def _compound_name(self, key: object, where: str) -> str:
+        return encodable(str(key))
+
+    def _simpler(self, value: object, where: str) -> object:
+        try:
+            return _everyday(value)
+        except Exception:  # Its own methods may raise anything.
+            if self._describe_others:
+                return _ADDRESS.sub("", _REPR.repr(value))
+        raise Malformed(f"{where} holds {kind_of(value)} value, which JSON cannot hold")
+
+
+def _everyday(value: object) -> object:
+    """Containers are only opened here, so that the limits hold for what is in them."""
+    if isinstance(value, bytes | bytearray | memoryview):
+        return bytes(value).decode("latin-1")  # Any bytes survive it, and ASCII stays readable.
+    if isinstance(value, enum.Enum):
+        return value.value
+    if isinstance(value, BaseModel):
+        return dict(value)
+    if dataclasses.is_dataclass(value):
+        return {each.name: getattr(value, each.name) for each in dataclasses.fields(value)}
+    if isinstance(value, SimpleNamespace | argparse.Namespace):
+        return vars(value)
+    for method in ("tolist", "to_dict"):  # arrays and tensors; data frames
+        if callable(convert := getattr(value, method, None)):
+            simpler = convert()
+            return float(str(simpler)) if type(simpler) is type(value) else simpler  # a long double
+    if isinstance(value, Sequence | AbstractSet | ValuesView):
+        return list(itertools.islice(value, MAX_VALUES + 1))
+    if isinstance(value, Fraction):
+        return float(value)
+    if isinstance(value, Iterator):
+        raise TypeError("it may never end")
+    return to_jsonable_python(value)  # dates, times, Decimal, UUID, complex and the like

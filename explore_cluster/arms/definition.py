@@ -67,6 +67,7 @@ class PreparedArms:
         self._definition = definition
         self._experiment = experiment = definition.experiment
         self.metering = _metering(experiment)
+        self.max_units_per_runner = experiment.max_units_per_runner
         code, built_in = experiment.code, BUILT_IN_ADAPTERS.get(experiment.adapter)
         requirements = [*code.requirements, *(built_in.requirements if built_in else ())]
         self.bundle = gather(

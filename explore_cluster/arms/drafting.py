@@ -15,6 +15,7 @@ from explore_cluster.runs.tracks import Landing
 from explore_cluster.seeds import derived_seed
 
 _MAX_LABEL = 200
+_MAX_NOTE = 400
 _FAILURES = {"timeout": ("timeout", "TimeoutError"), "crashed": ("crashed", "RunnerCrash")}
 
 
@@ -110,7 +111,7 @@ def _failure(job: Job, result: Result) -> Record:
     record = Record.of_error(
         identities[0],
         kind,
-        result.note[:240] or "the runner's answer could not be read",
+        result.note[:_MAX_NOTE] or "the runner's answer could not be read",
         execution_status=status,
         duration_minutes=result.seconds / 60,
         retryable_infra_error=result.retry,

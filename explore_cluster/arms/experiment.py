@@ -8,6 +8,7 @@ from pydantic import AfterValidator, Field, JsonValue
 from explore_cluster.arms.items import MAX_TIMEOUT_SECONDS
 from explore_cluster.crews.options import CrewOptions
 from explore_cluster.files import as_file_name
+from explore_cluster.fleet.program import MaxUnitsPerRunner
 from explore_cluster.fleet.units import PluginName
 from explore_cluster.inputs import Options
 from explore_cluster.models.table import FREE_FIELDS, Tables
@@ -110,6 +111,8 @@ class Experiment(Options):
     max_attempts: int = Field(default=3, ge=1, le=100)
     """Tries for an item whose error is retryable, or whose runner dies."""
 
+    max_units_per_runner: MaxUnitsPerRunner = None
+
     arms_together: bool = False
     """Run the arms of each replicate at the same time, and not one after another."""
 
@@ -161,6 +164,7 @@ LEEWAY = Leeway(
         "arms.*.crew.timeout_seconds",
         "item_timeout_seconds",
         "max_attempts",
+        "max_units_per_runner",
         "code.include",
         "code.requirements",
         *FREE_FIELDS,

@@ -8,7 +8,7 @@ from pydantic import JsonValue, TypeAdapter
 from pydantic_core import to_json
 
 from explore_cluster.fleet.units import MAX_KEYS, MAX_NAME
-from explore_cluster.plain import Malformed, kind_of, plain
+from explore_cluster.plain import Malformed, converted, kind_of, plain
 
 DEFAULT_FAMILY = "general"
 MAX_ITEM_MIB = 4
@@ -59,7 +59,7 @@ class Item:
     @classmethod
     def read(cls, given: Mapping[str, object]) -> "Item":
         try:
-            fields = plain(given, "item")
+            fields = converted(given, "item")
             assert isinstance(fields, dict)
             if (size := len(to_json(fields))) > MAX_ITEM_MIB * 2**20:
                 raise Malformed(f"the item is over the size limit of {MAX_ITEM_MIB} MiB")

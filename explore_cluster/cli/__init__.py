@@ -1,6 +1,9 @@
 """The command line. Commands import what they need when they run, so that `--help` is quick."""
 
+import os
 import sys
+
+_RUN_PLUGINS = ("run", "optimize", "episodes", "demo")
 
 
 def main() -> None:
@@ -10,6 +13,10 @@ def main() -> None:
         from explore_cluster.cli.robot_stop import run_if_plain
 
         run_if_plain(arguments[2:])
+    if arguments and arguments[0] in _RUN_PLUGINS and not os.environ.get("PYTHONHASHSEED"):
+        # Plug-ins then iterate over a set in the same order here, after a resume and in runners.
+        command = [sys.executable, *sys.orig_argv[1:]]
+        os.execve(sys.executable, command, os.environ | {"PYTHONHASHSEED": "0"})
 
     from explore_cluster.cli.commands import app
     from explore_cluster.cli.output import one_document

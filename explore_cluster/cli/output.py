@@ -94,10 +94,11 @@ def say(message: str) -> None:
 
 def emit(document: object, parts: Iterable["RenderableType | str"] = ()) -> None:
     """Print a command's result: the document with `--json`, and else the parts."""
-    from pydantic_core import to_jsonable_python
+    from pydantic_core import to_json
 
     if _Streams.json:
-        print(json.dumps(to_jsonable_python(document)), file=_Streams.json, flush=True)
+        valid = json.loads(to_json(document, inf_nan_mode="null"))  # JSON has no NaN.
+        print(json.dumps(valid), file=_Streams.json, flush=True)
         _Streams.answered = True
         return
     from rich.text import Text

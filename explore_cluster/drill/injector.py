@@ -76,6 +76,13 @@ class Injector(LocalCluster):
 
         self._add(COORDINATOR, spawn)
 
+    def stop(self) -> None:
+        for name in self.setup.nodes:  # A frozen node would keep us waiting for it to leave.
+            with contextlib.suppress(KeyError, ProcessLookupError):
+                if leader := self.process(name):
+                    os.killpg(leader.pid, signal.SIGCONT)
+        super().stop()
+
     def discard(self) -> None:
         self._retire_demoted()
         super().discard()

@@ -74,6 +74,7 @@ class PreparedEpisodes:
         tables = experiment.called_models
         check_prices(tables, [experiment.spend, Caps(max_cost_usd=experiment.episode.max_cost_usd)])
         self.metering = Metering(experiment.spend, on_nodes=for_program(tables))
+        self.max_units_per_runner = experiment.max_units_per_runner
         self.bundle = gather_robot_code(
             folder, experiment.robot, experiment.services, experiment.tasks, experiment.code
         )

@@ -7,6 +7,7 @@ from pydantic import AfterValidator, Field, JsonValue, StringConstraints, model_
 
 from explore_cluster.episodes.library import Part
 from explore_cluster.episodes.options import MODEL_ROLES, EpisodeOptions, Services
+from explore_cluster.fleet.program import MaxUnitsPerRunner
 from explore_cluster.inputs import Options, suggest
 from explore_cluster.models.table import FREE_FIELDS, Script, Tables
 from explore_cluster.runs.changes import Leeway
@@ -99,6 +100,8 @@ class Experiment(Options):
     max_attempts: int = Field(default=3, ge=1, le=100)
     """Tries for an episode whose infrastructure fails."""
 
+    max_units_per_runner: MaxUnitsPerRunner = None
+
     robot: RobotTable = RobotTable()
     """A simulator, or a physical robot."""
 
@@ -157,6 +160,13 @@ class Experiment(Options):
 
 LEEWAY = Leeway(
     model=Experiment,
-    free=("worker_count", "max_attempts", "code.include", "code.requirements", *FREE_FIELDS),
+    free=(
+        "worker_count",
+        "max_attempts",
+        "max_units_per_runner",
+        "code.include",
+        "code.requirements",
+        *FREE_FIELDS,
+    ),
     growing=cap_fields("spend"),
 )

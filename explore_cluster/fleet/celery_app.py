@@ -13,6 +13,7 @@ from explore_cluster.fleet.units import Grant
 
 RUN_TASK = "explore_cluster.run"
 PROBE_TASK = "explore_cluster.probe"
+SLOT_PROBE_TASK = "explore_cluster.slot_probe"
 _KEY_PREFIX = "xc:celery:"
 
 log = logging.getLogger(__name__)
@@ -70,8 +71,8 @@ class Courier:
             if not self._send(RUN_TASK, grant.node, [grant.unit, grant.token], shown):
                 return
 
-    def send_probe(self, node: str, nonce: str) -> None:
-        self._send(PROBE_TASK, node, [nonce], "{}")
+    def send_probe(self, node: str, nonce: str, *, to_slot: bool) -> None:
+        self._send(SLOT_PROBE_TASK if to_slot else PROBE_TASK, node, [nonce], "{}")
 
     def close(self) -> None:
         if self._producer is not None:

@@ -20,7 +20,13 @@ from pydantic import BaseModel
 
 from explore_cluster.fleet import probes
 from explore_cluster.fleet.address import Address
-from explore_cluster.fleet.celery_app import PROBE_TASK, RUN_TASK, make_app, queue_name
+from explore_cluster.fleet.celery_app import (
+    PROBE_TASK,
+    RUN_TASK,
+    SLOT_PROBE_TASK,
+    make_app,
+    queue_name,
+)
 from explore_cluster.fleet.slot import Slot, UnitsFailed
 from explore_cluster.fleet.store import Store
 from explore_cluster.fleet.workspace import Workspace
@@ -78,14 +84,20 @@ def main() -> None:
             incarnation=brief.incarnation,
             index=current_process().index,
             owns=brief.owns,
+            slots=brief.slots,
         )
 
     def run(unit: str, token: str) -> dict[str, int]:
         return {"units": this_slot().run(unit, token)}
 
+    def answer_probe(nonce: str) -> None:
+        with Store(address) as store:
+            probes.answer(store, nonce)
+
     app = make_app(address)
     app.store = Store(address)
     app.task(name=RUN_TASK, throws=(UnitsFailed,))(run)
+    app.task(name=SLOT_PROBE_TASK, send_events=False)(answer_probe)
     hostname = f"{brief.node}@{socket.gethostname()}"
     setup_worker_optimizations(app, hostname)
     WorkController(

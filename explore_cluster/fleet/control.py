@@ -74,16 +74,22 @@ def release_key(store: Store, key: str) -> None:
 
 
 def check_health(store: Store, name: str, patience: float) -> Node:
-    """The node, if its heart beats and a task sent to it is taken within `patience` seconds."""
-    node = survey_fleet(store).nodes.get(name)
-    if node is None or node.state in ("lost", "stopped"):
-        raise ExploreClusterError(f"node {name} is {node.state if node else 'not in the fleet'}")
+    """The node, if its heart beats and a task sent to it is taken within `patience` seconds.
+
+    A free slot must take the task. If all are busy, their leases show that they are alive.
+    """
     probe, give_up = Probe(store, name), time.monotonic() + patience
-    while not probe.answered(0.25):
+    while True:
+        fleet = survey_fleet(store)
+        node = fleet.nodes.get(name)
+        if node is None or node.state in ("lost", "stopped", "stalled"):
+            state = node.state if node else "not in the fleet"
+            raise ExploreClusterError(f"node {name} is {state}")
+        if probe.answered(0.25, by_slot=node.busy < node.slots):
+            return node
         if time.monotonic() > give_up:
-            cause = survey_fleet(store).memory.shortage or "see its log"
+            cause = fleet.memory.shortage or "see its log"
             raise ExploreClusterError(f"node {name} took no task in {patience:g} s; {cause}")
-    return node
 
 
 def _unknown_node(store: Store, node: str) -> InputError:

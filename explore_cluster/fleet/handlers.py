@@ -47,6 +47,8 @@ class Place:
     slot: int
     run_folder: Path
     """This run's folder on the node. It is kept unless it ends up empty."""
+    sent: bool = False
+    """The working folder holds only the files that the run sent."""
 
     def plugin(self, role: str) -> Any:
         """Import a plug-in. The node has allowed each one that the program lists."""
@@ -117,6 +119,15 @@ def home_queue(program: Program) -> str:
     """The queue that a run's local nodes join in a fleet."""
     adapter = BUILT_IN_ADAPTERS.get(program.code.plugins.get("adapter", ""))
     return adapter.queue if adapter else BUILT_IN[program.handler]
+
+
+def with_include_hint(message: str, error: BaseException, *, sent: bool) -> str:
+    """The message, and the likely remedy if a file or module is missing from what was `sent`."""
+    if sent and isinstance(error, ModuleNotFoundError):
+        return f"{message}; add your own modules to code.include, and packages to code.requirements"
+    if sent and isinstance(error, FileNotFoundError):
+        return f"{message}; this node has only the files that code.include names"
+    return message
 
 
 def trace_of(error: BaseException) -> str:

@@ -108,6 +108,13 @@ class Holding:
                 return runner.wait(max(0, min(patience, to_renewal)))
             time.sleep(RETRY_SECONDS)
 
+    def idle(self, seconds: float) -> None:
+        """Keep the lease for a moment in which no runner works under it."""
+        self.send_grants()
+        time.sleep(seconds)
+        if time.monotonic() >= self._renewal:
+            self._renew()
+
     def send_grants(self) -> None:
         """Send the grants that were made along with this one, if they are still unsent."""
         if unsent := self._unsent:

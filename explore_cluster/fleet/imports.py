@@ -39,6 +39,7 @@ class PinnedModules(MetaPathFinder):
         self._folder, self._origins, self._contents = folder, origins, contents
         self._tops = {path.partition("/")[0].removesuffix(".py") for path in origins}
         self._loaded: dict[str, ModuleType] = {}
+        self._hidden: dict[str, ModuleType] = {}
 
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
@@ -57,20 +58,31 @@ class PinnedModules(MetaPathFinder):
                 return spec
         return None
 
+    def install(self) -> None:
+        """Have these modules hide others of their names, and make their folder the working one.
+
+        They see none of our arguments, which a module that reads its own would choke on.
+        """
+        os.chdir(self._folder)
+        self._hidden = self._swap(self._loaded)
+        sys.meta_path.insert(0, self)
+        sys.path.append(os.fspath(self._folder))
+        sys.argv = sys.argv[:1]
+
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:
-        """Inside, these modules hide others of their names, and their folder is the working one."""
+        """`install`, and then put the process back as it was."""
         with _ONE_AT_A_TIME, contextlib.chdir(self._folder):
-            hidden = self._swap(self._loaded)
-            sys.meta_path.insert(0, self)
-            sys.path.append(os.fspath(self._folder))
+            arguments = sys.argv
+            self.install()
             try:
                 yield
             finally:
+                sys.argv = arguments
                 with contextlib.suppress(ValueError):  # user code may have changed the list
                     del sys.path[-1 - sys.path[::-1].index(os.fspath(self._folder))]
                 sys.meta_path.remove(self)
-                self._loaded = self._swap(hidden)
+                self._loaded = self._swap(self._hidden)
 
     def _swap(self, incoming: dict[str, ModuleType]) -> dict[str, ModuleType]:
         tops = tuple(self._tops)

@@ -17,11 +17,13 @@ from explore_cluster.errors import ExploreClusterError
 from explore_cluster.fleet.address import Address
 from explore_cluster.fleet.handlers import home_queue
 from explore_cluster.fleet.installing import require_server
+from explore_cluster.fleet.machine import thread_limits, usable_cores
 from explore_cluster.fleet.processes import Child, module_command
 from explore_cluster.fleet.program import Program
 from explore_cluster.fleet.settings import PREFIX, NodeSettings, child_environment
 from explore_cluster.fleet.store import Incompatible, Reply, Store, Unreachable
 from explore_cluster.fleet.survey import ANY_QUEUE, survey_fleet
+from explore_cluster.fleet.workspace import EXIT_SECONDS
 from explore_cluster.locks import take_lock
 
 MAX_LOCAL_NODES = 64
@@ -30,7 +32,7 @@ _SERVER_OPTIONS = [
     *("--appendonly", "yes", "--appendfsync", "everysec", "--save", ""),
 ]
 _SERVER_GRACE_SECONDS = 5
-_LEAVING_SECONDS = 1  # for a node to take its name off a fleet that outlasts it
+_LEAVING_SECONDS = EXIT_SECONDS + 1  # for a node's runners to exit, and for it to leave the fleet
 _START_PATIENCE_SECONDS = 120
 _LONGEST_SOCKET_FOLDER = 60  # A socket's whole path must fit in about 100 bytes.
 _REVIVALS_A_MINUTE = 10
@@ -39,7 +41,7 @@ log = logging.getLogger(__name__)
 
 
 def default_slots() -> int:
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    return usable_cores()
 
 
 def node_slots(slots: int, alike: int = 0) -> list[int]:
@@ -62,6 +64,8 @@ class LocalCluster:
         self._home, self._data = home, home / "redis"
         self._children: dict[str, tuple[Child, Callable[[], Child]]] = {}
         self._revivals: list[float] = []
+        self._thread_limits: dict[str, str] = {}
+        """The nodes share one machine, which none of them knows."""
         short = len(tempfile.gettempdir().encode()) <= _LONGEST_SOCKET_FOLDER
         self._tag = secrets.token_hex(6)
         self._sockets = Path(tempfile.gettempdir() if short else "/tmp", f"xc-{self._tag}")
@@ -86,7 +90,7 @@ class LocalCluster:
         raise self._failure("redis", "did not start")
 
     def start_nodes(self, slots: int, folder: Path, program: Program, alike: int = 0) -> None:
-        queue = home_queue(program)
+        queue, self._thread_limits = home_queue(program), thread_limits(slots)
         for number, share in enumerate(node_slots(slots, alike), 1):
             name = f"local-{number}" if self._private else f"local-{self._tag[:6]}-{number}"
             settings = NodeSettings.model_construct(
@@ -126,8 +130,11 @@ class LocalCluster:
                 self._add(name, spawn)
 
     def stop(self) -> None:
-        for child, _ in self._children.values():
-            child.begin_closing()
+        nodes = [child for name, (child, _) in self._children.items() if name != "redis"]
+        for node in nodes:
+            node.begin_closing()
+        for node in nodes:  # A node asks the server whether it is idle.
+            node.close()
         for child, _ in self._children.values():
             child.close()
         self._children.clear()
@@ -180,7 +187,7 @@ class LocalCluster:
         return False
 
     def _spawn_node(self, settings: NodeSettings, folder: Path) -> Child:
-        environment = child_environment(self.address.url)
+        environment = child_environment(self.address.url) | self._thread_limits
         shared = {"redis_url", "lease_seconds"}
         for name, value in settings.model_dump(mode="json", exclude=shared).items():
             environment[PREFIX + name.upper()] = (
@@ -189,9 +196,12 @@ class LocalCluster:
         environment["PYTHONPATH"] = os.pathsep.join(str(Path(path).absolute()) for path in sys.path)
         with self._log(settings.name) as output:
             command = module_command("explore_cluster.fleet.node")
-            grace = 0 if self._private else _LEAVING_SECONDS
             return Child(
-                command, environment=environment, output=output, folder=folder, grace=grace
+                command,
+                environment=environment,
+                output=output,
+                folder=folder,
+                grace=_LEAVING_SECONDS,
             )
 
     def _log(self, name: str) -> BinaryIO:

@@ -62,8 +62,17 @@ class _Heartbeat(Reply):
     longest_lease: int = 0
 
 
-def run_node(settings: NodeSettings, address: Address, companion: Companion | None = None) -> None:
-    """Serve until a signal has drained the node. Call it from the main thread."""
+def run_node(
+    settings: NodeSettings,
+    address: Address,
+    companion: Companion | None = None,
+    *,
+    drains: bool = True,
+) -> None:
+    """Serve until a signal has drained the node. Call it from the main thread.
+
+    Without `drains`, a signal stops the node at once, and any units that it runs with it.
+    """
     with Store.reach(address, f"node {settings.name}") as store:
         check_rights(store)
         workspace = _open_workspace(settings, address)
@@ -81,7 +90,7 @@ def run_node(settings: NodeSettings, address: Address, companion: Companion | No
                 board.post_lease(None)
                 companion.start(board)
                 workspace = dataclasses.replace(workspace, board=board)
-            _Supervisor(settings, workspace, store, companion).run()
+            _Supervisor(settings, workspace, store, companion, drains).run()
 
 
 def _open_workspace(settings: NodeSettings, address: Address) -> Workspace:
@@ -107,9 +116,10 @@ class _Supervisor:
         workspace: Workspace,
         store: Store,
         companion: Companion | None,
+        drains: bool,
     ) -> None:
         self._settings, self._workspace, self._store = settings, workspace, store
-        self._companion = companion
+        self._companion, self._drains = companion, drains
         self._incarnation = secrets.token_hex(8)
         self._news = threading.Event()
         self._vetter = Vetter(settings, workspace, Store(store.address), self._news)
@@ -131,7 +141,7 @@ class _Supervisor:
                 self._news.wait(self._pause() if self._consuming else _EAGER_BEAT_SECONDS)
                 self._news.clear()
         finally:
-            self._leave()
+            self._leave(idle=drained and self._last.busy == 0)
             if self._companion:
                 self._companion.close(drained=drained and self._signals < 2)
 
@@ -144,10 +154,13 @@ class _Supervisor:
         if self._companion and number == signal.SIGINT:
             self._signals += 1
             threading.Thread(target=self._companion.interrupt).start()
-        if self._signals == 1:
-            threading.Thread(
-                target=log.info, args=["draining: running units finish; signal again to stop now"]
-            ).start()  # A handler may not take the locks that logging takes.
+        # A handler may not take the locks that logging and events take.
+        threading.Thread(target=self._announce_signal).start()
+
+    def _announce_signal(self) -> None:
+        self._news.set()
+        if self._signals == 1 and self._drains:
+            log.info("draining: running units finish; signal again to stop now")
 
     def _step(self) -> bool:
         """One heartbeat, and what follows from it. Returns whether the node has drained."""
@@ -161,7 +174,7 @@ class _Supervisor:
             if not self._outage:
                 log.warning("lost Redis; trying until it answers", extra={"cause": str(error)})
             self._outage = True
-            return leaving and self._last.busy == 0
+            return leaving and not (self._drains and self._last.busy)
         if self._outage:
             log.info("Redis answers again")
             # Celery's connection may be dead without its knowing, so it must prove itself anew.
@@ -176,7 +189,7 @@ class _Supervisor:
             log.warning("waiting for Redis", extra={"cause": FULL_REASON})
         self._last = reply
         self._vetter.want(reply.programs)
-        if leaving and reply.busy == 0:
+        if leaving and not (self._drains and reply.busy):
             return True
         self._keep_celery_alive(reply)
         return False
@@ -276,7 +289,9 @@ class _Supervisor:
             own_group=False,
         )
 
-    def _leave(self) -> None:
+    def _leave(self, *, idle: bool) -> None:
+        if idle:  # Its runners get to exit in good order before Celery is killed.
+            self._vetter.close()
         if self._celery:
             self._celery.close()
         self._vetter.close()
@@ -291,4 +306,4 @@ class _Supervisor:
 if __name__ == "__main__":
     _address = Address.given(None)
     assert _address is not None
-    run_node(read_settings(NodeSettings), _address)
+    run_node(read_settings(NodeSettings), _address, drains=False)

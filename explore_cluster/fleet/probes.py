@@ -20,11 +20,14 @@ class Probe:
         self._nonce = secrets.token_hex(8)
         self._next_send = 0.0
 
-    def answered(self, wait: float = 0.01) -> bool:
-        """Send the probe if that is due, and wait briefly for its answer."""
+    def answered(self, wait: float = 0.01, *, by_slot: bool = False) -> bool:
+        """Send the probe if that is due, and wait briefly for its answer.
+
+        Celery's main process answers, or with `by_slot` the next slot that is free.
+        """
         if time.monotonic() >= self._next_send:
             self._next_send = time.monotonic() + _RESEND_SECONDS
-            self._store.courier.send_probe(self._node, self._nonce)
+            self._store.courier.send_probe(self._node, self._nonce, to_slot=by_slot)
         with self._store.client() as client:
             return client.blpop([f"xc:probe:{self._nonce}"], wait) is not None
 

@@ -4,12 +4,16 @@ import hashlib
 from pathlib import PurePosixPath
 from typing import Annotated
 
-from pydantic import AfterValidator, BaseModel, JsonValue, StringConstraints
+from pydantic import AfterValidator, BaseModel, Field, JsonValue, StringConstraints
 
 from explore_cluster.fleet.endpoints import Endpoint
 from explore_cluster.fleet.units import PluginName
 
 RunId = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,99}$")]
+MaxUnitsPerRunner = Annotated[
+    int | None,
+    Field(ge=1, description="Replace a runner after this many units, for code that leaks."),
+]
 
 
 def _check_relative(path: str) -> str:
@@ -69,6 +73,7 @@ class Program(BaseModel):
     """JSON for the handler."""
     code: Code
     models: dict[str, ProgramModel] = {}
+    max_units_per_runner: MaxUnitsPerRunner = None
 
     def digest(self) -> str:
         return hashlib.sha256(self.model_dump_json().encode()).hexdigest()[:32]
@@ -82,3 +87,5 @@ class Installation(BaseModel):
     """The runner's working folder, which holds the included files."""
     origins: dict[str, str]
     """The `__file__` of each of the program's modules."""
+    sent: bool = False
+    """The folder holds only the files that the run sent."""

@@ -1,6 +1,7 @@
 """What a runner may request of its slot during an attempt, and the runner's end of that."""
 
 import itertools
+import secrets
 import threading
 from dataclasses import dataclass
 from typing import Self
@@ -8,7 +9,8 @@ from typing import Self
 from explore_cluster.fleet.frames import Channel, Frame
 
 ASK, TELL, FETCH = b"ask", b"tell", b"fetch"
-_NUMBERS = itertools.count(1)
+# A grant may pass to a new runner, which must not take the old one's answers for its own.
+_NUMBERS = itertools.count(secrets.randbelow(2**40) + 1)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,8 @@
 """The process in which user code runs: `python -m explore_cluster.fleet.runner SOCKET_FD`.
 
 It reads a `Start`, answers with an outcome once the handler is loaded, and then answers each
-`Assignment` with an outcome. It holds no grant and has no way to Redis.
+`Assignment` with an outcome. It holds no grant and has no way to Redis. When its socket closes, it
+exits as any Python program does.
 """
 
 import contextlib
@@ -19,10 +20,18 @@ from pydantic import BaseModel
 
 from explore_cluster.errors import describe
 from explore_cluster.fleet.frames import Channel, Frame
-from explore_cluster.fleet.handlers import Attempt, Handler, HandlerFactory, Place, trace_of
+from explore_cluster.fleet.handlers import (
+    Attempt,
+    Handler,
+    HandlerFactory,
+    Place,
+    trace_of,
+    with_include_hint,
+)
 from explore_cluster.fleet.imports import PinnedModules, load_plugin
 from explore_cluster.fleet.program import Installation
 from explore_cluster.fleet.requests import Requester
+from explore_cluster.fleet.runner_state import RunnerState
 from explore_cluster.fleet.sandboxing import SCRATCH_VARIABLE
 from explore_cluster.fleet.slate import Slate
 from explore_cluster.fleet.units import Outcome
@@ -37,6 +46,8 @@ class Start(BaseModel):
     slot: int
     slate: int
     """A descriptor that the runner inherits."""
+    max_growth: int
+    """The bytes by which it may grow after its first unit, before it is replaced."""
 
 
 class Assignment(BaseModel):
@@ -51,49 +62,51 @@ class Assignment(BaseModel):
 def serve(channel: Channel) -> None:
     start = Start.model_validate_json(_receive(channel)[0])
     os.set_inheritable(start.slate, False)
-    with contextlib.ExitStack() as modules:
-        try:
-            handler = _load(start, modules)
-        except BaseException as error:
-            note = f"could not load the run's code: {describe(error)}"
-            _answer(channel, Outcome(status="crashed", note=note, trace=trace_of(error)), b"")
-            _receive(channel)
-            return
-        _answer(channel, Outcome(status="ok"), str(os.getpid()).encode())
-        outbox = start.workspace.outbox(start.program, start.slot)
-        fetched = start.workspace.fetched(start.program)
-        slate = Slate(start.slate)
-        while True:
-            header, payload = _receive(channel)
-            assignment = Assignment.model_validate_json(header)
-            locks = [
-                take_lock(start.workspace.key_lock(k), math.inf) for k in assignment.owned_keys
-            ]
-            attempt = Attempt(payload, assignment.fence, outbox, fetched, Requester(channel))
-            if assignment.batch:
-                outcome, body = _run_batch(handler, attempt, assignment, slate)
-            else:
-                outcome, body = _run(handler, attempt)
-            attempt.requester.close()
-            for lock in filter(None, locks):
-                lock.close()
-            _answer(channel, outcome, body)
+    installed = None
+    try:
+        path = start.workspace.installation(start.program)
+        installed = Installation.model_validate_json(path.read_bytes())
+        handler = _load(start, installed)
+    except BaseException as error:
+        note = f"could not load the run's code: {describe(error)}"
+        note = with_include_hint(note, error, sent=bool(installed and installed.sent))
+        _answer(channel, Outcome(status="crashed", note=note, trace=trace_of(error)), b"")
+        _receive(channel)
+        return
+    _answer(channel, Outcome(status="ok"), str(os.getpid()).encode())
+    outbox = start.workspace.outbox(start.program, start.slot)
+    fetched = start.workspace.fetched(start.program)
+    slate = Slate(start.slate)
+    state = RunnerState(installed.program.max_units_per_runner, start.max_growth)
+    while True:
+        header, payload = _receive(channel)
+        assignment = Assignment.model_validate_json(header)
+        locks = [take_lock(start.workspace.key_lock(k), math.inf) for k in assignment.owned_keys]
+        attempt = Attempt(payload, assignment.fence, outbox, fetched, Requester(channel))
+        if assignment.batch:
+            outcome, body = _run_batch(handler, attempt, state, assignment, slate)
+        else:
+            outcome, body = _run(handler, attempt, state)
+        attempt.requester.close()
+        for lock in filter(None, locks):
+            lock.close()
+        _answer(channel, outcome, body)
 
 
-def _load(start: Start, modules: contextlib.ExitStack) -> Handler:
+def _load(start: Start, installed: Installation) -> Handler:
     workspace = start.workspace
+    if in_use := take_lock(workspace.in_use(start.program), shared=True):
+        os.dup(in_use.fileno())  # The copy keeps the lock until the process has ended.
     os.environ[SCRATCH_VARIABLE] = str(workspace.scratch(start.program))
-    installed = Installation.model_validate_json(workspace.installation(start.program).read_bytes())
     sources = {p: (workspace.files(start.program) / p).read_bytes() for p in installed.origins}
-    modules.enter_context(
-        PinnedModules(Path(installed.folder), installed.origins, sources).active()
-    )
+    PinnedModules(Path(installed.folder), installed.origins, sources).install()
     program = installed.program
     make_handler: HandlerFactory = load_plugin(program.handler)
-    return make_handler(Place(program, start.node, start.slot, workspace.run_folder(program.run)))
+    run_folder = workspace.run_folder(program.run)
+    return make_handler(Place(program, start.node, start.slot, run_folder, installed.sent))
 
 
-def _run(handler: Handler, attempt: Attempt) -> tuple[Outcome, bytes]:
+def _run(handler: Handler, attempt: Attempt, state: RunnerState) -> tuple[Outcome, bytes]:
     began, pid = time.perf_counter(), os.getpid()
     try:
         outcome, body = handler(attempt)
@@ -104,18 +117,21 @@ def _run(handler: Handler, attempt: Attempt) -> tuple[Outcome, bytes]:
     if os.getpid() != pid:  # User code forked, and its child came back here.
         os._exit(0)
     outcome.seconds = time.perf_counter() - began
+    state.after_unit(outcome)
     return outcome, body
 
 
 def _run_batch(
-    handler: Handler, attempt: Attempt, assignment: Assignment, slate: Slate
+    handler: Handler, attempt: Attempt, state: RunnerState, assignment: Assignment, slate: Slate
 ) -> tuple[Outcome, bytes]:
     """A unit that is more than a plain success ends the batch, and is answered as usual."""
     payloads = io.BytesIO(attempt.payload)
     for length in assignment.batch:
         attempt.payload = payloads.read(length)
-        outcome, body = _run(handler, attempt)
-        plain = outcome.status == "ok" and not (outcome.files or attempt.requester.used)
+        outcome, body = _run(handler, attempt, state)
+        plain = outcome.status == "ok" and not (
+            outcome.files or outcome.retires or attempt.requester.used
+        )
         if not (plain and slate.add(outcome.seconds, body)):
             return outcome, body
         # The clock is read after the slate is written. So a slot that reads the slate after

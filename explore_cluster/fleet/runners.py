@@ -8,45 +8,57 @@ import socket
 import tempfile
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from pydantic import ValidationError
 
 from explore_cluster.fleet import slate
 from explore_cluster.fleet.frames import Channel
+from explore_cluster.fleet.machine import thread_limits, usable_memory
 from explore_cluster.fleet.processes import Child, module_command
 from explore_cluster.fleet.requests import Request
 from explore_cluster.fleet.runner import Assignment, Start
+from explore_cluster.fleet.runner_output import RunnerOutput
 from explore_cluster.fleet.settings import child_environment
 from explore_cluster.fleet.units import Outcome
-from explore_cluster.fleet.workspace import Workspace
+from explore_cluster.fleet.workspace import EXIT_SECONDS, Workspace
 from explore_cluster.threads import repeating_thread
 
 # Telling the keeper of a new deadline costs a wake-up, so small moves are not told.
 _DEADLINE_STEP = 0.1
+# A runner is replaced once it has grown by this much of its slot's share of the machine's memory.
+_GROWTH_SHARE = 0.5
+_RETIRING_POLL_SECONDS = 0.1
 
 Said = tuple[Outcome, bytes] | Request | None
 
 
 class Runner:
-    def __init__(self, start: Start) -> None:
+    def __init__(self, start: Start, environment: Mapping[str, str], output: RunnerOutput) -> None:
         ours, theirs = socket.socketpair()
         with theirs:
             self._child = Child(
                 module_command("explore_cluster.fleet.runner", str(theirs.fileno())),
-                environment=child_environment() | {"PYTHONUNBUFFERED": "1"},
+                environment=environment,
+                output=output.pipe,
                 inherits=[theirs.fileno(), start.slate],
             )
         self._channel = Channel(ours)
         self._channel.send(start.model_dump_json().encode())
         self._deadline = math.inf
-        self._closed = False
+        self._output, self._closed = output, False
+        self._exit_by = -math.inf
         self.pid: int | None = None
         """Known once the handler is loaded."""
 
     @property
     def alive(self) -> bool:
         return not self._closed and self._child.alive
+
+    @property
+    def exiting(self) -> bool:
+        """It has been retired, and still has time to run its exit handlers."""
+        return self._child.alive and time.monotonic() < self._exit_by
 
     def run_until(self, deadline: float) -> None:
         if not self._closed and not self._deadline <= deadline < self._deadline + _DEADLINE_STEP:
@@ -72,11 +84,21 @@ class Runner:
             outcome = Outcome.model_validate_json(frame[0])
         except (EOFError, ValidationError):
             ending = self.close(patience=0.5)
+            self._output.log_tail()
             return Outcome(status="crashed", retry=True, note=f"the runner {ending}"), b""
         if outcome.status == "crashed":
             outcome.retry = True
             self.close()
+        elif outcome.retires:
+            self.retire()
         return outcome, frame[1]
+
+    def retire(self) -> None:
+        """Let it exit as a Python program does. Call `close` once it is no longer `exiting`."""
+        if self.alive:
+            self.run_until(math.inf)
+            self._closed, self._exit_by = True, time.monotonic() + EXIT_SECONDS
+            self._channel.close()
 
     def close(self, patience: float = 0) -> str:
         """Kill the runner and all that it started, wait for that, and say how it ended."""
@@ -91,7 +113,13 @@ class Runner:
 
 
 class Runners:
-    def __init__(self, workspace: Workspace, node: str, slot: int) -> None:
+    def __init__(self, workspace: Workspace, node: str, slot: int, slots: int) -> None:
+        """`slots` is how many the node has."""
+        self._slots, self._max_growth = slots, int(usable_memory() * _GROWTH_SHARE / slots)
+        usual = {"PYTHONHASHSEED": "0", "PYTHONUTF8": "1"}
+        self._environment = usual | child_environment() | thread_limits(slots)
+        self._environment["PYTHONUNBUFFERED"] = "1"
+        self._outputs: dict[str, RunnerOutput] = {}
         self._workspace, self._node, self._slot = workspace, node, slot
         self._runners: dict[str, Runner] = {}
         self._lock = threading.Lock()
@@ -114,6 +142,10 @@ class Runners:
             for runner in self._runners.values():
                 runner.run_until(math.inf)
 
+    def is_exiting(self, program: str) -> bool:
+        """Whether its last runner may still hold a port or a device that the next would need."""
+        return program in self._runners and self._runners[program].exiting
+
     def get(self, program: str) -> Runner | None:
         """The program's runner, or None if the node no longer has the program."""
         runner = self._runners.get(program)
@@ -122,23 +154,33 @@ class Runners:
                 self._runners.pop(program).close()
             if not self._workspace.installation(program).exists():
                 return None
+            if program not in self._outputs:
+                self._outputs[program] = RunnerOutput(self._slots)
             start = Start(
                 workspace=self._workspace,
                 program=program,
                 node=self._node,
                 slot=self._slot,
                 slate=self._slate_descriptor,
+                max_growth=self._max_growth,
             )
-            runner = self._runners[program] = Runner(start)
+            runner = Runner(start, self._environment, self._outputs[program])
+            self._runners[program] = runner
         return runner
 
     def _retire_unwanted(self) -> None:
         with self._lock:
-            for program, runner in list(self._runners.items()):
-                if not (runner.alive and self._workspace.installation(program).exists()):
+            for program in list(self._outputs):
+                runner = self._runners.get(program)
+                wanted = self._workspace.installation(program).exists()
+                if runner and not wanted:
+                    runner.retire()
+                if runner and not (runner.alive or runner.exiting):
                     self._runners.pop(program).close()
+                if not (wanted or program in self._runners):
+                    self._outputs.pop(program).close()
 
 
 def _pause() -> bool:
-    time.sleep(0.5)
+    time.sleep(_RETIRING_POLL_SECONDS)
     return True

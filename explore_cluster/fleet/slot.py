@@ -1,5 +1,6 @@
 """A slot: it begins a grant, has a runner do the work while it holds the grant, and commits."""
 
+import contextlib
 import itertools
 import logging
 import secrets
@@ -42,10 +43,11 @@ class Slot:
         incarnation: str,
         index: int,
         owns: Collection[str],
+        slots: int = 1,
     ) -> None:
         self._store, self._workspace, self._owns = store, workspace, frozenset(owns)
         self._node, self._incarnation, self._index = node, incarnation, index
-        self._runners = Runners(workspace, node, index)
+        self._runners = Runners(workspace, node, index, slots)
         self._task_began, self._finished = 0.0, 0
         self._failures: list[str] = []
         prefix = secrets.token_hex(6)
@@ -74,6 +76,9 @@ class Slot:
         return Holding(self._store, reply, claimant, self._workspace) if reply.work else None
 
     def _carry_out(self, held: Holding) -> Holding | None:
+        with contextlib.suppress(GrantEnded):  # If it has, the work below finds that out too.
+            while self._runners.is_exiting(held.work.program):
+                held.idle(0.01)
         runner = self._runners.get(held.work.program)
         if runner is None or (runner.pid is None and len(held.payloads) > 1):
             return self._surrender(held)
@@ -149,6 +154,10 @@ class Slot:
         return self._commit(held, outcome, body)
 
     def _commit(self, held: Holding, outcome: Outcome, body: bytes) -> Holding | None:
+        if outcome.rerun:
+            extra = {"unit": held.work.unit, "note": outcome.note}
+            log.warning("running a unit again on a new runner", extra=extra)
+            return self._carry_out(held)
         self._finished += 1
         if outcome.status != "ok":
             extra = {"unit": held.work.unit, "status": outcome.status, "note": outcome.note}

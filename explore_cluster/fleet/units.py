@@ -101,6 +101,10 @@ class Outcome(BaseModel):
     """The time that starting a runner took, before `seconds` began."""
     files: dict[str, int] = Field(default_factory=dict)
     """The size of each file that the body names."""
+    retires: bool | None = None
+    """The runner serves no more units."""
+    rerun: bool | None = None
+    """Earlier units may have used up what this one lacked, so it starts again on a new runner."""
     ends_batch: bool | None = None
     """If so, this is no unit's outcome: every unit that the runner began is on the slate."""
 

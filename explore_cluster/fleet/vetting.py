@@ -20,7 +20,8 @@ from explore_cluster.fleet.handlers import ADAPTER_HANDLER, BUILT_IN
 from explore_cluster.fleet.program import Code, Installation, Program
 from explore_cluster.fleet.settings import NodeSettings
 from explore_cluster.fleet.store import Store, Unreachable
-from explore_cluster.fleet.workspace import Workspace
+from explore_cluster.fleet.workspace import EXIT_SECONDS, Workspace
+from explore_cluster.locks import take_lock
 from explore_cluster.threads import repeating_thread
 
 # A refusal is looked at again this often, in case the owner has installed what was missing.
@@ -46,6 +47,7 @@ class Vetter:
         self._wanted: Mapping[str, str] = {}
         self._last_wanted: dict[str, tuple[str, float]] = {}
         self._reconsider: dict[str, float] = {}
+        self._exit_by: dict[str, float] = {}
         self._wake = threading.Event()
         self.verdicts: dict[str, str | None] = {}
         """For each program, why it is refused, or None. Replaced whole, never changed."""
@@ -58,13 +60,18 @@ class Vetter:
         self._wake.set()
 
     def close(self) -> None:
-        for program, (run, _) in list(self._last_wanted.items()):
-            self._uninstall(run, program)
+        """Remove every program. It waits while idle runners, if any are left, exit."""
+        self._wanted = {}
+        while self._last_wanted:
+            for program, (run, _) in list(self._last_wanted.items()):
+                self._uninstall(run, program)
+            time.sleep(0.01)
 
     def _check_all(self) -> None:
         self._wake.clear()
         for run, program in self._wanted.items():
             self._last_wanted[program] = run, time.monotonic()
+            self._exit_by.pop(program, None)
             self._consider(run, program)
         self._let_go()
 
@@ -96,12 +103,18 @@ class Vetter:
                 self._uninstall(run, program)
 
     def _uninstall(self, run: str, program: str) -> None:
-        self._last_wanted.pop(program, None)
-        self._reconsider.pop(program, None)
-        if self._workspace.installation(program).exists():
-            self._workspace.installation(program).unlink(missing_ok=True)
-            if run not in self._wanted:
-                _remove_empty_folders(self._workspace.run_folder(run))
+        """Withdraw the program, which retires its runners. Call it again until they have exited."""
+        self._workspace.installation(program).unlink(missing_ok=True)
+        exit_by = self._exit_by.setdefault(program, time.monotonic() + EXIT_SECONDS)
+        with contextlib.suppress(FileNotFoundError):
+            if lock := take_lock(self._workspace.in_use(program)):
+                lock.close()
+            elif time.monotonic() < exit_by:
+                return
+        for table in (self._last_wanted, self._reconsider, self._exit_by):
+            table.pop(program, None)
+        if run not in self._wanted and (self._workspace.programs / program).exists():
+            _remove_empty_folders(self._workspace.run_folder(run))
         shutil.rmtree(self._workspace.programs / program, ignore_errors=True)
 
     def _install(self, run: str, name: str) -> None:
@@ -137,7 +150,9 @@ class Vetter:
             with (files / path).open("wb") as file:
                 file.writelines(pieces)
             (files / path).chmod(0o700 if code.files[path].executable else 0o600)
-        installation = Installation(program=program, folder=str(folder), origins=origins)
+        installation = Installation(
+            program=program, folder=str(folder), origins=origins, sent=folder == files
+        )
         (files.parent / "new").write_text(installation.model_dump_json(), encoding="utf-8")
         (files.parent / "new").replace(self._workspace.installation(name))
 

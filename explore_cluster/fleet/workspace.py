@@ -6,6 +6,9 @@ from pathlib import Path
 
 from explore_cluster.fleet.companion import Noticeboard
 
+EXIT_SECONDS = 5
+"""The time that a runner which is no longer needed has for its exit handlers."""
+
 
 @dataclass(frozen=True)
 class Workspace:
@@ -22,6 +25,10 @@ class Workspace:
     def installation(self, program: str) -> Path:
         """Written last, and removed first: a program is accepted while this file exists."""
         return self.programs / program / "installation.json"
+
+    def in_use(self, program: str) -> Path:
+        """Each of the program's runners holds a shared lock on this file."""
+        return self.programs / program / "in-use"
 
     def files(self, program: str) -> Path:
         return self.programs / program / "files"

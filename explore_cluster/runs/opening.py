@@ -130,6 +130,7 @@ def program_of(run_id: str, prepared: Prepared) -> Program:
         settings=prepared.settings,
         code=prepared.bundle.code,
         models=dict(prepared.metering.on_nodes),
+        max_units_per_runner=getattr(prepared, "max_units_per_runner", None),
     )
 
 

@@ -134,6 +134,18 @@ def test_health_passes_a_busy_node_and_fails_one_whose_heart_beats_but_takes_no_
     assert "node solo took no task in 1 s" in deaf.stderr
 
 
+def test_health_fails_a_node_whose_only_slot_is_frozen(fleet, lab, operator):
+    (keeper,) = psutil.Process(fleet.node.pid).children()
+    (slot,) = keeper.children()[0].children()
+    slot.suspend()
+    try:
+        lab.cli("health", "solo", "--timeout", 1, status=1)
+    finally:
+        slot.resume()
+
+    lab.cli("health", "solo", "--timeout", 60)
+
+
 def test_a_nodes_log_is_one_json_object_a_line(fleet, lab, operator):
     lab.experiment(items(1, do="raise"))
     operator.start_run()()

@@ -1,5 +1,14 @@
+import collections
+import dataclasses
+import datetime
 import enum
+import itertools
+import json
+import uuid
+from decimal import Decimal
+from fractions import Fraction
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -57,6 +66,46 @@ def test_private_fields_are_kept_as_json_and_cannot_forge_credit():
     assert [exported[name] for name in fields] == [[1, 1], "a", "fast", 0]
 
 
+EVERYDAY = [
+    ([float("nan"), float("inf"), -np.float32("inf")], ["NaN", "Infinity", "-Infinity"]),
+    (np.array([[1.5, np.nan]]), [[1.5, "NaN"]]),
+    ([np.bool_(True), np.longdouble(2), np.datetime64("2026-01-02")], [True, 2, "2026-01-02"]),
+    (datetime.datetime(2026, 1, 2, 3, 4), "2026-01-02T03:04:00"),
+    (datetime.timedelta(seconds=90), "PT1M30S"),
+    ([Decimal("0.10"), Fraction(1, 4), 1 + 2j], ["0.10", 0.25, "1+2j"]),
+    (uuid.UUID(int=1), "00000000-0000-0000-0000-000000000001"),
+    (enum.Enum("Colour", {"red": "r"}).red, "r"),
+    (b"a\xff", "aÿ"),
+    ("bad \udcff name", "bad \\udcff name"),
+    (dataclasses.make_dataclass("Point", ["x"])(np.ones(1)), {"x": [1]}),
+    (SimpleNamespace(rate=0.1), {"rate": 0.1}),
+    (
+        [range(2), collections.deque([1]), {"a": 1}.keys(), {"a": 1}.values()],
+        [[0, 1], [1], ["a"], [1]],
+    ),
+    (collections.Counter({(1, 2): 3, None: 1}), {"(1, 2)": 3, "None": 1}),
+    ([2**5000], [hex(2**5000)]),
+]
+
+
+@pytest.mark.parametrize(("value", "kept"), EVERYDAY, ids=range(len(EVERYDAY)))
+def test_an_everyday_value_in_an_item_or_a_record_is_converted(value, kept):
+    (record,) = read({"observation_keys": ["seen"], "own": value})
+
+    assert json.loads(json.dumps(record.exported(), allow_nan=False))["own"] == kept
+    assert record.observation_keys == ["seen"]
+    assert Item.read({"own": value}).fields == {"own": kept}
+
+
+def test_any_other_object_in_a_record_is_described_alike_in_every_process():
+    odd = [object(), ValueError("no"), itertools.count(), (n for n in "a")]
+
+    described = read({"own": odd})[0].exported()["own"]
+
+    assert described[:3] == ["<object object>", "ValueError('no')", "count(0)"]
+    assert described[3].startswith("<generator object")
+
+
 @pytest.mark.parametrize(
     ("field", "value"),
     [
@@ -69,14 +118,12 @@ def test_private_fields_are_kept_as_json_and_cannot_forge_credit():
         ("weighted_flags", {"x": float("inf")}),
         ("weighted_flags", {"x": "high"}),
         ("weighted_flags", {"x": 1e308}),
-        ("weighted_flags", {"\ud800": 1}),
         ("duration_minutes", float("nan")),
         ("duration_minutes", -1),
         ("follow_ups", ["not an item"]),
         ("artifacts", ["a.txt"]),
         ("artifacts", {"log": "no-such-file"}),
-        ("notes", b"abc"),
-        pytest.param("notes", {"deep": [object()]}, id="notes-object"),
+        ("notes", range(10**12)),
         ("notes", ENDLESS),
         pytest.param("notes", "x" * MAX_RECORD_MIB * 2**20, id="notes-large"),
     ],
@@ -108,7 +155,7 @@ def test_an_items_keys_are_trimmed_and_have_no_blanks_or_repeats(fields, keys):
 
 @pytest.mark.parametrize(
     ("field", "value"),
-    [("queue", 3), ("timeout_seconds", "5"), ("concurrency_keys", [["a"]]), ("text", b"abc")],
+    [("queue", 3), ("timeout_seconds", "5"), ("concurrency_keys", [["a"]]), ("text", object())],
 )
 def test_a_malformed_item_keeps_its_identity_and_names_its_field(field, value):
     item = Item.read({"item_id": "i", "family": "f", field: value})

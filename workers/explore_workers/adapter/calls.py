@@ -9,7 +9,7 @@ from typing import Any
 from explore_cluster.arms.items import Identity, Job, Member
 from explore_cluster.arms.records import AdapterError, Record, Stage
 from explore_cluster.errors import describe, short_message
-from explore_cluster.fleet.handlers import ARTIFACTS, Attempt, trace_of
+from explore_cluster.fleet.handlers import ARTIFACTS, Attempt, trace_of, with_include_hint
 from explore_cluster.fleet.units import Outcome
 from explore_cluster.methods import Method
 from explore_cluster.plain import Malformed
@@ -23,7 +23,11 @@ class Calls:
         job: Job,
         attempt: Attempt,
         context: Mapping[str, Any],
+        *,
+        sent: bool,
     ) -> None:
+        """`sent` says that the working folder holds only the files that the run sent."""
+        self._sent = sent
         self._method, self.job, self._attempt, self._context = method, job, attempt, context
         self._errors: list[BaseException] = []
         self._began = time.perf_counter()
@@ -58,7 +62,7 @@ class Calls:
     def note(self, error: BaseException) -> AdapterError:
         self._errors.append(error)
         kind = "ValueError" if isinstance(error, Malformed) else type(error).__name__
-        return AdapterError(type=kind, message=short_message(error))
+        return AdapterError(type=kind, message=self._hinted(short_message(error), error))
 
     def failure(self, error: BaseException, identity: Identity, stage: Stage | None) -> Record:
         noted = self.note(error)
@@ -77,7 +81,11 @@ class Calls:
             return Outcome(status="ok")
         retry = any(record.failed and record.retryable_infra_error for record in records)
         trace = "\n".join(map(trace_of, self._errors[:8]))
-        return Outcome(status="error", retry=retry, note=describe(self._errors[0]), trace=trace)
+        note = self._hinted(describe(self._errors[0]), self._errors[0])
+        return Outcome(status="error", retry=retry, note=note, trace=trace)
+
+    def _hinted(self, message: str, error: BaseException) -> str:
+        return with_include_hint(message, error, sent=self._sent)
 
 
 def is_retryable(error: BaseException) -> bool:

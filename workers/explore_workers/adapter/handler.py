@@ -47,7 +47,7 @@ class AdapterHandler:
             "fence": attempt.fence,
             "models": models,
         }
-        calls = Calls(self._method, job, attempt, context)
+        calls = Calls(self._method, job, attempt, context, sent=self._place.sent)
         records = calls.execute(job.members[0]) if job.group is None else Group(calls).run()
         for record in records if self._unsandboxed else ():
             record.private["unsandboxed"] = True

@@ -9,7 +9,7 @@ from pydantic_core import to_json
 
 from explore_cluster.arms.items import DEFAULT_FAMILY, Fields, Identity, text_of
 from explore_cluster.arms.records import Record
-from explore_cluster.plain import Malformed, kind_of, plain, plain_text
+from explore_cluster.plain import Malformed, converted, kind_of, plain_text
 
 MAX_RECORD_MIB = 8
 _MAX_KEYS = 1_000_000
@@ -35,7 +35,7 @@ def read_record(
         raise TypeError(f"a record is a dict, not {kind_of(returned)}")
     given = dict(returned)
     keys = _observation_keys(given.pop("observation_keys", None))
-    fields = plain(given, "record")
+    fields = converted(given, "record", describe_others=True)
     assert isinstance(fields, dict)
 
     def take(name: str, default: JsonValue = None) -> JsonValue:

@@ -128,6 +128,7 @@ def _serve(robot: PhysicalRobot, listener: _Listener) -> NoReturn:
 
 def main() -> None:
     descriptor, profile, board, _ = sys.argv[1:]
+    del sys.argv[1:]  # A driver may read arguments of its own.
     with socket.socket(fileno=int(descriptor)) as node:
         try:
             rig = Rig(Path(profile))

@@ -17,6 +17,7 @@ from explore_workers.robot.server.simulated import SimulatedRobot
 
 def main() -> None:
     descriptor, driver, options = sys.argv[1:]
+    del sys.argv[1:]  # A driver may read arguments of its own.
     connection = socket.socket(fileno=int(descriptor))
     sys.path.append("")  # A driver may be a module in the run's folder.
     try:
