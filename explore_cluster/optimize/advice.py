@@ -1,6 +1,7 @@
 """What a user should hear early in a search, before much is spent."""
 
 import math
+import re
 from collections.abc import Iterator
 
 from explore_cluster.optimize.experiment import MAX_IN_FLIGHT, Experiment
@@ -8,6 +9,22 @@ from explore_cluster.optimize.scores import Report
 from explore_cluster.text import count, precise, shortened
 
 _LONGEST_ERROR = 200
+_MISSING = re.compile(
+    r"FileNotFoundError|No such file|not found|does not exist|exit status 127"
+    r"|No module named|Cannot find module|Permission denied"
+)
+_OF_USERS_CODE = re.compile(r"\w(Error|Exception): ")
+_NOT_SENT = (
+    "If a file or module of yours did not reach the node, add it to code.include, and open it by a "
+    "relative path"
+)
+
+
+def with_remedy(error: str) -> str:
+    """An evaluator's error, which names `code.include` if a file that was not sent may be why."""
+    is_missing = _OF_USERS_CODE.search(error) and _MISSING.search(error)
+    is_missing = is_missing and "code.include" not in error
+    return f"{error.rstrip('.')}. {_NOT_SENT}" if is_missing else error
 
 
 def on_slots(experiment: Experiment, seed: Report, slots: int) -> Iterator[str]:
@@ -28,10 +45,13 @@ def on_seed(seed: Report) -> Iterator[str]:
         said = (line for line in cell.feedback.splitlines() if line.startswith("error: "))
         caught = next(said, "").removeprefix("error: ") or cell.artifacts.get("error")
         caught = caught or cell.artifacts.get("error_message")
+        texts = (*cell.feedback.splitlines(), *cell.artifacts.values())
+        caught = caught or next(filter(_MISSING.search, texts if not cell.score else ()), None)
         if error := cell.failure.message if cell.failure else caught:
+            remedy = f" {_NOT_SENT}." if not cell.failure and _MISSING.search(error) else ""
             result = "failed" if cell.failure else f"scored {precise(cell.score)} with an error"
             yield (
                 f"The seed {result} on node {cell.node}: {shortened(error, _LONGEST_ERROR)}. "
-                "If the node lacks something, every candidate will fare alike."
+                f"If the node lacks something, every candidate will fare alike.{remedy}"
             )
             return

@@ -23,6 +23,7 @@ Files = dict[RelativePath, Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{
 """The SHA-256 of each file, by its relative path."""
 
 _STARTING_SECONDS = 120
+_IMPORT_AND_STAGES = 4
 
 
 class ScorerOptions(Options):
@@ -44,6 +45,10 @@ class ScorerOptions(Options):
     """`openevolve`: whether `evaluate_stage1` to `3` run, where they exist."""
     cascade_thresholds: list[float] = Field(default=[0.5, 0.75, 0.9], min_length=1)
     """`openevolve`: the fitness needed to go on from each stage to the next."""
+    timeout_per_stage: bool = False
+    """`openevolve`: whether each stage gets all of `timeout_seconds`."""
+    feature_dimensions: list[str] = []
+    """`openevolve`: metrics that describe a program, and are left out of the mean."""
 
 
 class ScorerSettings(BaseModel):
@@ -54,15 +59,22 @@ class ScorerSettings(BaseModel):
     files: Files = {}
     """`openevolve`: the evaluator, its siblings and its data. They run only in the sandbox, so they
     travel as a tree does and are no part of the program's code: no node needs to allow them."""
+    executable: list[RelativePath] = []
+    """Those of `files` that are executable."""
+    converts_numbers: bool = True
+    """`openevolve`: whether a Decimal, say, is a number. The first release took it for text."""
 
     @property
     def unit_timeout(self) -> float:
         judging = self.options.judge_timeout_seconds if self.kind == "python" else 0
-        return self.options.timeout_seconds + judging + _STARTING_SECONDS
+        periods = _IMPORT_AND_STAGES if self.options.timeout_per_stage else 1
+        return periods * self.options.timeout_seconds + judging + _STARTING_SECONDS
 
 
 class Cell(BaseModel):
     tree: Files
+    executable: list[RelativePath] = []
+    """Those of the tree's files that are executable."""
     program: RelativePath | None = None
     """The tree's main file: what `evaluate` is given. A tree of one file need not name it."""
     task: JsonValue = None

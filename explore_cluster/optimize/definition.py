@@ -23,10 +23,12 @@ from explore_cluster.optimize.proposers.model import ModelProposer
 from explore_cluster.optimize.proposers.mutate import mutate
 from explore_cluster.optimize.proposers.python import PythonProposer
 from explore_cluster.optimize.proposing import Supplier, proposal_of
-from explore_cluster.optimize.scorers import SCORERS
+from explore_cluster.optimize.scorers import scoring_of
 from explore_cluster.optimize.tasks import digest_of_suite, read_suite
 from explore_cluster.optimize.track import SearchTrack, Setting
+from explore_cluster.optimize.trees import Tree
 from explore_cluster.runs.bookkeeper import Bookkeeper
+from explore_cluster.runs.changes import Leeway
 from explore_cluster.runs.directory import RunDirectory
 from explore_cluster.runs.kinds import KindName
 from explore_cluster.runs.launch import Metering
@@ -36,7 +38,6 @@ from explore_cluster.source import Source
 
 class SearchDefinition:
     kind: KindName = "search"
-    leeway = resuming.LEEWAY
 
     def __init__(
         self,
@@ -45,20 +46,27 @@ class SearchDefinition:
         start_from: str | os.PathLike[str] | None = None,
         on_boundary: Callable[[Outcome], object] | None = None,
     ) -> None:
-        self.origin, self.folder, fields = read_fields(source, overrides)
+        self._source, self._overrides, self._start_from = source, overrides, start_from
+        self.on_boundary = on_boundary or (lambda _: None)
+        self.leeway: Leeway = resuming.SearchLeeway(fields_to_compare=self._as_it_began)
+        self._load(first_release=False)
+
+    def _load(self, *, first_release: bool) -> None:
+        """The first release had no modes, and read an OpenEvolve config differently."""
+        self.origin, self.folder, fields = read_fields(self._source, self._overrides, first_release)
         self.experiment = experiment = validate(Experiment, fields, self.origin)
         self.name, self.longest_minutes = experiment.name, experiment.spend.max_minutes or math.inf
-        self.on_boundary = on_boundary or (lambda _: None)
         with located(self.origin):
-            if start_from is None:
-                self.seed = seeds.read_source("source", experiment.source, self.folder)
+            if self._start_from is None:
+                seed = seeds.read_source("source", experiment.source, self.folder)
             else:
-                self.seed = seeds.champion_of(RunDirectory(start_from))
-            scoring = SCORERS[experiment.scorer.kind](experiment, self.folder, self.seed)
-            self.variants = [
-                (name, seeds.read_variant(name, path, self.folder, self.seed, scoring.program))
-                for name, path in experiment.variants.items()
-            ]
+                seed = seeds.champion_of(RunDirectory(self._start_from))
+            self.seed = seed.without_modes() if first_release else seed
+            scoring = scoring_of(experiment, self.folder, self.seed, first_release=first_release)
+            self.variants: list[tuple[str, Tree]] = []
+            for name, path in experiment.variants.items():
+                tree = seeds.read_variant(name, path, self.folder, self.seed, scoring.program)
+                self.variants.append((name, tree.without_modes() if first_release else tree))
             self.grid = Grid(experiment, read_suite(experiment, self.folder), scoring)
         self.contents: Fields = {
             "seed tree": self.seed.sha256,
@@ -66,14 +74,23 @@ class SearchDefinition:
             "task list": digest_of_suite(self.grid.suite),
             "set of variants": [f"{name} {tree.sha256}" for name, tree in self.variants],
         }
+        if not first_release:
+            self.contents[resuming.RULES] = 2
         self.fields: Fields = experiment.model_dump(mode="json") | {CONTENTS: self.contents}
+
+    def _as_it_began(self, stored: Fields) -> Fields:
+        """Take up the rules that a stored search began under, and return the fields by those."""
+        if resuming.is_of_first_release(stored):
+            self._load(first_release=True)
+        return self.fields
 
     def changed_code(self, directory: RunDirectory, stored: Manifest) -> list[str]:
         scorer = stored.code.differences(self.grid.scoring.bundle.code)
         return scorer + proposer_code.changes(directory, self.experiment, self.folder)
 
     def prepare(self, resumed: RunDirectory | None) -> "PreparedSearch":
-        if resumed:
+        if resumed and resuming.has_scores(resumed):
+            self._as_it_began(resumed.read_manifest().experiment)
             resuming.check(resumed, self.experiment, self.fields)
         with located(self.origin):
             return PreparedSearch(self)
@@ -106,7 +123,7 @@ class PreparedSearch:
         resuming.clear_if_outdated(directory, definition.fields)
         proposer_code.record(directory, experiment, definition.folder)
         if files := definition.grid.scoring.files:
-            files.write(directory / EVALUATOR)
+            files.write(directory / EVALUATOR, durable=False)  # A resume writes them again.
         setting = Setting(definition.grid, lease, bookkeeper, definition.on_boundary, restarts)
         index = self._seeded(Index(directory, SEARCH, experiment))
         search = SearchTrack(setting, index, self._supplier)

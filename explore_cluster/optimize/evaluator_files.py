@@ -4,12 +4,14 @@ Its whole folder would not do. That often holds results, keys and the run direct
 """
 
 import ast
+import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator
 from fnmatch import filter as matching
 from pathlib import Path
 
 from explore_cluster.errors import InputError
+from explore_cluster.fleet import code
 from explore_cluster.optimize.trees import IGNORED, BadTree, Tree
 from explore_cluster.runs.directory import RunDirectory
 
@@ -17,37 +19,53 @@ _FILE_NAME = re.compile(r"[\w*?-][\w*?.-]{0,200}\.[A-Za-z]\w{0,9}")
 _IMPORT = re.compile(r"\b(?:import|from)\s+(\w+)")
 
 
-def evaluator_tree(evaluator: Path, seed: Tree, included: Mapping[Path, bytes]) -> Tree:
-    """Paths are relative to the evaluator's folder, and `included` must lie in that too."""
-    folder = evaluator.parent
-    if outside := [path for path in included if not path.is_relative_to(folder)]:
-        raise InputError(
-            f"code.include: {outside[0]} is not in the evaluator's folder; move it there"
-        )
+class EvaluatorTree(Tree):
+    """It may hold a data set, so it has the limits of `code.include` and not a candidate's."""
+
+    max_files, max_mib = code.MAX_FILES, code.MAX_MIB
+
+
+def evaluator_tree(evaluator: Path, seed: Tree, included: Collection[Path]) -> tuple[str, Tree]:
+    """The evaluator's path in its tree, and that tree. Links are followed.
+
+    The root is the evaluator's folder, or the nearest above it that has all of `included`.
+    """
     if not evaluator.is_file():
         raise InputError(f"scorer.evaluator: there is no file {evaluator}; correct the path")
-    files = {path.relative_to(folder).as_posix(): content for path, content in included.items()}
+    root = os.path.commonpath([os.path.normpath(path.parent) for path in (evaluator, *included)])
     try:
-        files |= Tree.read(evaluator).files
-        unvisited = {path.name for path in folder.iterdir() if _may_travel(path)}
-        unread = [*seed.files.items(), *files.items()]
-        while unread:
-            path, content = unread.pop()
-            for pattern in _mentions(content) if path.endswith(".py") else ():
-                for name in matching(sorted(unvisited), pattern):
-                    unvisited.remove(name)
-                    found = _contents(folder / name)
-                    files |= found
-                    unread += found.items()
-        return Tree(files)
+        paths = _with_named([evaluator, *included], seed)
+        sources = ((os.path.relpath(path, root), path.resolve()) for path in paths)
+        wanted = (each for each in sources if IGNORED.isdisjoint(Path(each[0]).parts))
+        return os.path.relpath(evaluator, root), EvaluatorTree.of_files(wanted)
     except (BadTree, OSError) as error:
         raise InputError(
-            f"scorer.evaluator: {evaluator.name} and the files that it names cannot travel: {error}"
+            f"scorer.evaluator: {evaluator.name}, the files that it names and those of "
+            f"code.include cannot travel: {error}"
         ) from None
 
 
-def is_not_source(folder: Path) -> bool:
-    return RunDirectory(folder).looks_like_run or (folder / "pyvenv.cfg").exists()
+def is_not_source(path: Path) -> bool:
+    return path.is_dir() and (RunDirectory(path).looks_like_run or (path / "pyvenv.cfg").exists())
+
+
+def _with_named(given: list[Path], seed: Tree) -> Iterator[Path]:
+    """Each once: the given files, and what any of the code names beside the first of them."""
+    folder = given[0].parent
+    unvisited = {path.name for path in folder.iterdir() if _may_travel(path)}
+    unread = [content for path, content in seed.files.items() if path.endswith(".py")]
+    found, seen = list[Iterable[Path]]([given]), set[str]()
+    while found or unread:
+        for path in found.pop() if found else ():
+            if os.path.normpath(path) not in seen:
+                seen.add(os.path.normpath(path))
+                yield path
+                if path.suffix == ".py":
+                    unread.append(path.read_bytes())
+        for pattern in _mentions(unread.pop()) if unread else ():
+            for name in matching(sorted(unvisited), pattern):
+                unvisited.remove(name)
+                found.append(_files_at(folder / name, {folder.resolve()}))
 
 
 def _may_travel(path: Path) -> bool:
@@ -56,11 +74,16 @@ def _may_travel(path: Path) -> bool:
     return path.is_file() or (path.is_dir() and not is_not_source(path))
 
 
-def _contents(path: Path) -> dict[str, bytes]:
+def _files_at(path: Path, above: set[Path]) -> Iterator[Path]:
+    """A link that leads nowhere, or back to a folder `above` it, is left out."""
     if path.is_file():
-        return dict(Tree.read(path).files)
-    found = Tree.files_in(path, is_not_source)
-    return {f"{path.name}/{name}": content for name, content in found.items()}
+        yield path
+    elif path.is_dir() and not is_not_source(path):
+        real = path.resolve()
+        if not any(folder.is_relative_to(real) for folder in above):
+            for child in path.iterdir():
+                if child.name not in IGNORED:
+                    yield from _files_at(child, above | {real})
 
 
 def _mentions(source: bytes) -> set[str]:

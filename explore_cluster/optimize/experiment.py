@@ -106,6 +106,9 @@ class Proposer(Options):
     command: list[Text] | None = Field(default=None, min_length=1)
     """`command`: the program and its arguments."""
 
+    ignore: list[Text] = []
+    """`command`: patterns of its scratch files, at any depth. They are no part of its edit."""
+
     unmetered: bool = False
     """`command`: accept that `max_cost_usd` does not cover what the command spends."""
 
@@ -241,7 +244,7 @@ class Experiment(Options):
     """How a tree is scored."""
 
     proposer: Proposer | None = None
-    """Where new trees come from. `iterations` above 0 need one."""
+    """Where new trees come from. `iterations` above 0 need this table or `[models.main]`."""
 
     code: CodeOptions = CodeOptions()
     """What nodes need besides the plug-ins' modules."""
@@ -251,6 +254,15 @@ class Experiment(Options):
 
     spend: Caps = Caps()
     """Caps for the whole run."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _imply_proposer(cls, given: object) -> object:
+        if isinstance(given, dict) and given.get("iterations") and given.get("proposer") is None:
+            models = given.get("models")
+            if isinstance(models, dict) and "main" in models:
+                return given | {"proposer": {}}
+        return given
 
     @model_validator(mode="after")
     def _check(self) -> Self:

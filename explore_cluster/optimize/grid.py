@@ -1,6 +1,6 @@
 """From a step to the units of its plan, and from their results back to cells."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 from pydantic import ValidationError
 
@@ -8,6 +8,7 @@ from explore_cluster.fleet.units import Result, Unit
 from explore_cluster.optimize.cells import Cell
 from explore_cluster.optimize.contest import splits_of
 from explore_cluster.optimize.experiment import Experiment
+from explore_cluster.optimize.population import Proposal
 from explore_cluster.optimize.scorers import Scoring
 from explore_cluster.optimize.scores import Position, ScoredCell, Stage
 from explore_cluster.optimize.tasks import Suite
@@ -28,12 +29,13 @@ class Grid:
                     yield from (Position(split, profile, task, n) for n in range(attempts))
 
     def unit(
-        self, stage: Stage, position: Position, tree: Mapping[str, str], track: str, label: str
+        self, stage: Stage, position: Position, proposal: Proposal, track: str, label: str
     ) -> Unit:
         """In a stage every tree meets the same seeds, so that luck does not tell them apart."""
         split, profile, task, attempt = position
         cell = Cell(
-            tree=dict(tree),
+            tree=proposal.files,
+            executable=proposal.executable,
             program=self.scoring.program,
             task=self.suite[split][task],
             attempt=attempt,

@@ -13,12 +13,15 @@ from explore_cluster.source import Source, plugin_name, read_source
 log = logging.getLogger(__name__)
 
 
-def read_fields(source: Source, overrides: Sequence[str]) -> tuple[str, Path, dict[str, Any]]:
+def read_fields(
+    source: Source, overrides: Sequence[str], first_release: bool
+) -> tuple[str, Path, dict[str, Any]]:
     """What to call the source in errors, the folder that its paths start from, and its fields."""
     named = _with_plugins_named(source) if isinstance(source, Mapping) else source
     origin, folder, fields = read_source(named, overrides)
     with located(f"{origin}: openevolve_config"):
-        if ignored := import_config(fields, folder):
+        ignored = import_config(fields, folder, first_release=first_release)
+        if ignored and not first_release:  # That is a second reading, and the first has warned.
             name = fields["openevolve_config"]
             log.warning("These keys of %s are ignored: %s.", name, ", ".join(ignored))
     return origin, folder, fields

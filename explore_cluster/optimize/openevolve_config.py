@@ -28,11 +28,17 @@ _OF_THE_MODEL = {
     "reasoning_effort": "reasoning_effort",
 }
 _THEIR_DEFAULTS = {"base_url": "https://api.openai.com/v1", "api_key_env": "OPENAI_API_KEY"}
+_THEIR_FEATURES = ["complexity", "diversity"]
+# How the names start to which they send no `temperature` or `top_p`. OpenAI refuses both there.
+_REASONING_MODELS = ("o1", "o3", "o4-", "gpt-5", "gpt-oss-120b", "gpt-oss-20b")
 _MOST_KEYS = 1000
 
 
-def import_config(fields: dict[str, Any], folder: Path) -> list[str]:
-    """Set what `fields` leave out. Returns the keys of the YAML that have no effect."""
+def import_config(fields: dict[str, Any], folder: Path, *, first_release: bool) -> list[str]:
+    """Set what `fields` leave out. Returns the keys of the YAML that have no effect.
+
+    `first_release` reads it as that release did, for a search that it began.
+    """
     name = fields.get("openevolve_config")
     if not isinstance(name, str) or "\0" in name:
         return []
@@ -41,13 +47,15 @@ def import_config(fields: dict[str, Any], folder: Path) -> list[str]:
     if not isinstance(config, dict):
         raise InputError(f"{path}: it should be a table of OpenEvolve's options")
     given = dict(_flattened(config, path))
-    model = _take_model(given, fields)
+    model = _take_model(given, fields, first_release)
     ours = {name: given.pop(key) for key, name in _OURS_BY_THEIRS.items() if _has(given, key)}
     if isinstance(in_flight := ours.get("iterations_in_flight"), int):
         ours["iterations_in_flight"] = min(in_flight, MAX_IN_FLIGHT)
     if given.pop("diff_based_evolution", True) is False:
         ours["proposer.edits"] = "whole-files"
     ours |= {f"models.main.{name}": value for name, value in model.items()}
+    if not first_release:
+        ours |= _take_evaluation(given, fields)
     for dotted, value in ours.items():
         _set_default(fields, dotted, value)
     return list(given)
@@ -74,7 +82,20 @@ def _flattened(config: dict[Any, Any], path: Path) -> Iterator[tuple[str, Any]]:
                 yield f"{name}.{key}" if key else str(name), each
 
 
-def _take_model(given: dict[str, Any], fields: dict[str, Any]) -> dict[str, Any]:
+def _take_evaluation(given: dict[str, Any], fields: dict[str, Any]) -> dict[str, Any]:
+    """What only an OpenEvolve evaluator has. The optimize file's own timeout is for all stages."""
+    scorer = fields.get("scorer")
+    if not isinstance(scorer, dict) or scorer.get("kind") != "openevolve":
+        return {}
+    return {
+        "scorer.timeout_per_stage": "timeout_seconds" not in scorer,
+        "scorer.feature_dimensions": given.pop("database.feature_dimensions", _THEIR_FEATURES),
+    }
+
+
+def _take_model(
+    given: dict[str, Any], fields: dict[str, Any], first_release: bool
+) -> dict[str, Any]:
     """The first model, unless the optimize file has another proposer or its own endpoint.
 
     A `provider` such as `claude_code` is no endpoint, and its names would mean nothing to OpenAI.
@@ -93,7 +114,9 @@ def _take_model(given: dict[str, Any], fields: dict[str, Any]) -> dict[str, Any]
     provider = first.get("provider") or given.get("llm.provider", "openai")
     if own.keys() & {"base_url", "replies"} or provider != "openai":
         return {}
-    name = given.pop("llm.primary_model", None) or first.get("name") or given.pop("llm.name", None)
+    name = None if first_release else first.get("name")  # They put `primary_model` after these.
+    name = name or given.pop("llm.primary_model", None) or first.get("name")
+    name = name or given.pop("llm.name", None)
     if not name:
         return {}
     if isinstance(listed, list) and first.get("name") == name:
@@ -101,10 +124,12 @@ def _take_model(given: dict[str, Any], fields: dict[str, Any]) -> dict[str, Any]
         given |= {f"llm.models[{place}]": each for place, each in enumerate(listed) if place}
         given |= {f"llm.{key}": value for key, value in first.items() if key != "name"}
     table: dict[str, Any] = _THEIR_DEFAULTS | {"model": name}
+    reasons = str(own.get("model", name)).lower().startswith(_REASONING_MODELS)
+    unsent = ("temperature", "top_p") if reasons and not first_release else ()
     for theirs, ours in _OF_THE_MODEL.items():
-        if (value := given.pop(f"llm.{theirs}", None)) is not None:
+        if theirs not in unsent and (value := given.pop(f"llm.{theirs}", None)) is not None:
             table[ours] = value
-    if "llm.top_p" in given:
+    if "llm.top_p" in given and "top_p" not in unsent:
         table["extra_body"] = {"top_p": given.pop("llm.top_p")}
     # A key that is written out is never copied, as the manifest would then hold it.
     key = given.get("llm.api_key")

@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 
 from pydantic import BaseModel
 
+from explore_cluster.optimize.advice import with_remedy
 from explore_cluster.optimize.index import Index
 from explore_cluster.optimize.population import Member
 from explore_cluster.optimize.scores import ScoredCell
@@ -112,6 +113,8 @@ class Outages:
         who = "the evaluator" if last.kind == "evaluator" else "the proposer"
         span = count(self.streak(len(members)), "iteration")
         outage = f"{who} failed in the last {span}: {last.message}"
+        if last.kind == "evaluator":
+            outage = with_remedy(outage)
         return Stop(reason=PERSISTENT_FAILURE, outage=outage)
 
     def _failure(self, iteration: int) -> _Failure | None:

@@ -31,6 +31,8 @@ class Proposal(BaseModel):
     """That is because the proposer's process failed or ran out of time."""
     files: dict[str, str] = {}
     """The SHA-256 of each file in `source/`."""
+    executable: list[str] = []
+    """Those of them that are executable."""
     source_bytes: int = 0
     evidence: str = ""
     """The proposer's raw output. An invalid proposal has it in `error.json`."""
@@ -38,7 +40,7 @@ class Proposal(BaseModel):
 
     @property
     def tree_sha256(self) -> str | None:
-        return None if self.invalid else digest_of_files(self.files)
+        return None if self.invalid else digest_of_files(self.files, self.executable)
 
 
 class Outcome(BaseModel):

@@ -14,6 +14,7 @@ from explore_cluster.optimize.bounds import Bounds
 from explore_cluster.optimize.index import Index
 from explore_cluster.optimize.population import Member, Proposal, best, pareto_parent
 from explore_cluster.optimize.proposers.brief import Brief, Offer, Propose
+from explore_cluster.optimize.proposers.scratch import SCRATCH_REMEDY
 from explore_cluster.optimize.trees import BadTree, Tree
 from explore_cluster.optimize.turns import Turn
 from explore_cluster.runs.bookkeeper import Bookkeeper
@@ -161,11 +162,15 @@ class Proposing:
         changed = ", ".join(parent.differences(offer.tree)) or "nothing"
         offer = replace(offer, summary=offer.summary or f"changed {changed}")
         assert offer.tree is not None
+        bounds = self._supplier.bounds
         try:
-            self._supplier.bounds.check(offer.tree)
+            bounds.check(offer.tree)
         except BadTree as error:
             evidence = "\n".join([offer.evidence, *parent.diff(offer.tree)])
-            return replace(offer, tree=None, invalid=str(error), evidence=evidence)
+            reason, added = str(error), offer.tree.files.keys() - parent.files.keys()
+            if self._supplier.name == "command" and not all(map(bounds.allows, added)):
+                reason += f"; {SCRATCH_REMEDY}"
+            return replace(offer, tree=None, invalid=reason, evidence=evidence)
         return offer
 
 
@@ -177,6 +182,7 @@ def proposal_of(offer: Offer, iteration: int, proposer: str) -> Proposal:
         invalid=offer.invalid and shortened(encodable(offer.invalid), _LONGEST_REASON),
         crashed=offer.crashed,
         files=offer.tree.hashes if offer.tree else {},
+        executable=sorted(offer.tree.executable) if offer.tree else [],
         source_bytes=offer.tree.size if offer.tree else 0,
         evidence=encodable(offer.evidence),
     )

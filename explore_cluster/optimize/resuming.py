@@ -7,7 +7,8 @@ a score depends on is fixed.
 
 import itertools
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 
 from pydantic import BaseModel, JsonValue
 
@@ -29,6 +30,9 @@ from explore_cluster.runs.directory import RunDirectory, read_stored, write_stor
 from explore_cluster.runs.history import History
 from explore_cluster.runs.manifest import Fields, digest_of
 
+RULES = "version of the rules"
+"""Among a manifest's `CONTENTS`, unless the first release began the search."""
+
 _STAMP = f"{SEARCH}/experiment.json"
 _UNSCORED = "unscored"
 _BY_CONTENT = ("source", "tasks", "splits", "variants", "scorer.evaluator", "openevolve_config")
@@ -43,25 +47,36 @@ class _Stamp(BaseModel):
     sha256: str
 
 
-class _Leeway(Leeway):
+@dataclass(frozen=True, kw_only=True)
+class SearchLeeway(Leeway):
+    fields_to_compare: Callable[[Fields], Fields]
+    """From a stored search's fields to the experiment's, under the rules that it began with."""
+
     def refusals(self, stored: JsonValue, given: JsonValue, *, finished: bool) -> Iterator[str]:
         """An unfinished run is left to `check`, which knows how far it has come."""
         assert isinstance(stored, dict)
-        assert isinstance(given, dict)
-        if finished and (changes := list(_changes(stored, given, ()))):
+        if finished and (changes := list(_changes(stored, self.fields_to_compare(stored), ()))):
             yield f"{changes[0]}, but a run that has passed never changes (--from goes on from it)"
 
 
-LEEWAY: Leeway = _Leeway()
+def is_of_first_release(stored: Fields) -> bool:
+    contents = stored[CONTENTS]
+    return isinstance(contents, dict) and RULES not in contents
+
+
+def has_scores(directory: RunDirectory) -> bool:
+    stored = stored_experiment(directory, directory.read_manifest())
+    return bool(Index(directory, SEARCH, stored).load().members) and not _scored_nothing(directory)
 
 
 def check(directory: RunDirectory, experiment: Experiment, fields: Fields) -> None:
-    """Raise `DamagedRunError` for a file that was changed, or `InputError` for such a field."""
+    """For a search that `has_scores`.
+
+    Raise `DamagedRunError` for a file that was changed, or `InputError` for such a field.
+    """
     manifest = directory.read_manifest()
     stored = stored_experiment(directory, manifest)
     index = Index(directory, SEARCH, stored).load()
-    if not index.members or _scored_nothing(directory):
-        return
     index.history.check_chain(index.checkpoint)
     index.check_files()
     Index(directory, BASELINE, stored).load().check_files()

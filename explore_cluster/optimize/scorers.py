@@ -1,7 +1,6 @@
 """The kinds of scorer, as the coordinator sees them: how a cell becomes a unit, and comes back."""
 
 import logging
-from collections.abc import Callable
 from pathlib import Path
 from typing import Protocol
 
@@ -72,27 +71,35 @@ def _python(experiment: Experiment, folder: Path, seed: Tree) -> Scoring:
     return _SandboxScoring(settings, bundle, _named_program(experiment, seed), None)
 
 
-def _openevolve(experiment: Experiment, folder: Path, seed: Tree) -> Scoring:
+def _openevolve(experiment: Experiment, folder: Path, seed: Tree, first_release: bool) -> Scoring:
     evaluator = folder / Path(str(experiment.scorer.evaluator)).expanduser()
-    included = gather(folder, {}, experiment.code.include, ()).contents
-    files = evaluator_tree(evaluator, seed, {folder / path: included[path] for path in included})
+    included = gather(folder, {}, experiment.code.include, ()).code.included
+    name, files = evaluator_tree(evaluator, seed, [folder / path for path in included])
+    if files.size >= experiment.scorer.disk_mib * 2**20:
+        raise InputError(
+            f"scorer.disk_mib: the evaluator's files take {files.size / 2**20:.0f} MiB, and each "
+            "cell has a copy of them; raise it"
+        )
+    files = files.without_modes() if first_release else files
     settings = ScorerSettings(
         kind="openevolve",
         options=_options(experiment),
-        evaluator=evaluator.name,
+        evaluator=name,
         files=files.hashes,
+        executable=sorted(files.executable),
+        converts_numbers=not first_release,
     )
     bundle = gather(folder, {}, (), experiment.code.requirements)
     program = _named_program(experiment, seed) or _usual_program(experiment, seed)
     return _SandboxScoring(settings, bundle, program, files)
 
 
-SCORERS: dict[str, Callable[[Experiment, Path, Tree], Scoring]] = {
-    "python": _python,
-    "openevolve": _openevolve,
-    "episodes": EpisodeScoring,
-}
-"""By `scorer.kind`. Each takes the experiment, its folder and the seed."""
+def scoring_of(experiment: Experiment, folder: Path, seed: Tree, *, first_release: bool) -> Scoring:
+    """`first_release`: that release began the search, so its cells are scored as they were then."""
+    if experiment.scorer.kind == "openevolve":
+        return _openevolve(experiment, folder, seed, first_release)
+    kind = _python if experiment.scorer.kind == "python" else EpisodeScoring
+    return kind(experiment, folder, seed)
 
 
 def _options(experiment: Experiment) -> ScorerOptions:

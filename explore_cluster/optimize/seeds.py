@@ -29,7 +29,8 @@ def read_variant(name: str, path: str, folder: Path, seed: Tree, program: str | 
     """One file, beside a seed of one file, takes the seed's name."""
     tree = read_source(f"variants.{name}", path, folder)
     if len(tree.files) == len(seed.files) == 1:
-        return Tree(dict(zip(seed.files, tree.files.values(), strict=True)))
+        renamed = dict(zip(seed.files, tree.files.values(), strict=True))
+        return Tree(renamed, renamed if tree.executable else ())
     if program and program not in tree.files:
         raise InputError(f"variants.{name}: it has no {program}, which is the main file; add it")
     return tree

@@ -68,13 +68,15 @@ class Shelf:
 
     def tree(self, iteration: int) -> Tree:
         """Raises `DamagedRunError` unless it is exactly the tree that was proposed."""
-        folder, hashes = self.path(iteration, "source"), self.proposal(iteration).files
+        proposal = self.proposal(iteration)
+        folder, hashes = self.path(iteration, "source"), proposal.files
         for path in hashes:
             if not (folder / path).is_file():
                 raise damaged(folder / path, "is missing")
         try:
             with reading(folder):
-                tree = Tree.read(folder)
+                # A copy of a run directory may have lost its modes, so the proposal's count.
+                tree = Tree(Tree.read(folder).files, proposal.executable)
         except BadTree as error:
             raise damaged(folder, f"was changed: {error}") from None
         for path, digest in tree.hashes.items():

@@ -118,7 +118,7 @@ class SearchTrack:
         positions = self._wanted(step, proposal, flying)
         label = self.index.label(step.iteration)
         units = [
-            self._grid.unit(step.stage, position, proposal.files, self.folder, label)
+            self._grid.unit(step.stage, position, proposal, self.folder, label)
             for position in positions
         ]
         notes = Notes(step=step, positions=positions).model_dump(mode="json")
@@ -273,7 +273,9 @@ class SearchTrack:
                 cells.append(cell)
             except RunFailure as failure:
                 if result.note != SPEND_EXHAUSTED and self._failure is None:
-                    self._failure = RunFailure(f"{whom} was not scored: {failure}", failure.trace)
+                    self._failure = RunFailure(
+                        advice.with_remedy(f"{whom} was not scored: {failure}"), failure.trace
+                    )
         if notes.step.stage == "search":
             return cells
         return self._without_evaluator_outage(notes.step, cells)

@@ -1,4 +1,4 @@
-"""A source tree: a sorted set of relative paths with exact bytes."""
+"""A source tree: a sorted set of relative paths with exact bytes, some of them executable."""
 
 import difflib
 import hashlib
@@ -6,9 +6,10 @@ import json
 import os
 import stat
 import unicodedata
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import cached_property
 from pathlib import Path, PurePosixPath
+from typing import Self
 
 from explore_cluster.files import write_atomically
 from explore_cluster.text import printable
@@ -27,37 +28,57 @@ class BadTree(ValueError):
 
 
 class Tree:
-    def __init__(self, files: Mapping[str, bytes]) -> None:
+    """Of a file's mode it has only whether the owner may execute it, as git does."""
+
+    max_files, max_mib = MAX_FILES, MAX_MIB
+
+    def __init__(self, files: Mapping[str, bytes], executable: Iterable[str] = ()) -> None:
         self.size = sum(map(len, files.values()))
-        _check_limits(len(files), self.size)
+        self._check_limits(len(files), self.size)
         if not files:
             raise BadTree("the tree has no files")
         _check_paths(files)
         self.files: Mapping[str, bytes] = dict(sorted(files.items()))
+        self.executable = frozenset(executable).intersection(files)
 
     @classmethod
-    def read(cls, path: Path, skip: Callable[[Path], bool] = lambda _: False) -> "Tree":
-        """A folder, without the subfolders to `skip`, or one file. Raises `OSError` too."""
-        return cls(cls.files_in(path, skip))
+    def read(cls, path: Path, skip: Callable[[Path], bool] = lambda _: False) -> Self:
+        """A folder, without the files and subfolders to `skip`, or one file.
 
-    @staticmethod
-    def files_in(path: Path, skip: Callable[[Path], bool]) -> dict[str, bytes]:
-        is_folder, files, size = path.is_dir(), dict[str, bytes](), 0
-        for file in _files_under(path, skip) if is_folder else [path.resolve(strict=True)]:
-            name, facts = (
-                file.relative_to(path).as_posix() if is_folder else path.name,
-                file.lstat(),
-            )
+        Raises `OSError` too.
+        """
+        if not path.is_dir():
+            return cls.of_files([(path.name, path.resolve(strict=True))])
+        found = _files_under(path, skip)
+        return cls.of_files((file.relative_to(path).as_posix(), file) for file in found)
+
+    @classmethod
+    def of_files(cls, sources: Iterable[tuple[str, Path]]) -> Self:
+        """From each file's path in the tree and on disk. Nothing past the limits is read."""
+        files, executable, size = dict[str, bytes](), [], 0
+        for name, file in sources:
+            facts = file.lstat()
             if not stat.S_ISREG(facts.st_mode):
                 raise BadTree(f"{name} is a link or a special file; a tree holds plain files only")
             size += facts.st_size
-            _check_limits(len(files) + 1, size)
+            cls._check_limits(len(files) + 1, size)
             files[name] = file.read_bytes()
-        return files
+            if facts.st_mode & stat.S_IXUSR:
+                executable.append(name)
+        return cls(files, executable)
+
+    @classmethod
+    def _check_limits(cls, files: int, size: int) -> None:
+        if files > cls.max_files or size > cls.max_mib * 2**20:
+            limit = f"{cls.max_files:,} files or {cls.max_mib} MiB"
+            raise BadTree(f"the tree passes the limit of {limit}")
 
     def write(self, folder: Path, *, durable: bool = True) -> None:
         for path, content in self.files.items():
             write_atomically(folder / path, content, durable=durable)
+            if path in self.executable:
+                mode = (folder / path).stat().st_mode
+                (folder / path).chmod(mode | (mode & 0o444) >> 2)  # Whoever may read it.
 
     @cached_property
     def hashes(self) -> dict[str, str]:
@@ -65,7 +86,10 @@ class Tree:
 
     @property
     def sha256(self) -> str:
-        return digest_of_files(self.hashes)
+        return digest_of_files(self.hashes, self.executable)
+
+    def without_modes(self) -> Self:
+        return type(self)(self.files)
 
     def text(self, path: str) -> str | None:
         """None if the file is absent, or is not UTF-8 text."""
@@ -75,13 +99,15 @@ class Tree:
             return None
 
     def changed(self, changes: Mapping[str, bytes | None]) -> "Tree":
-        """A tree with these files in place of ours. None removes one."""
+        """A tree with these files in place of ours. None removes one. Modes stay."""
         merged = {**self.files, **changes}
-        return Tree({path: content for path, content in merged.items() if content is not None})
+        kept = {path: content for path, content in merged.items() if content is not None}
+        return Tree(kept, self.executable)
 
     def differences(self, other: "Tree") -> list[str]:
         paths = {*self.files, *other.files}
-        return sorted(path for path in paths if self.files.get(path) != other.files.get(path))
+        edited = {path for path in paths if self.files.get(path) != other.files.get(path)}
+        return sorted(edited | (self.executable ^ other.executable))
 
     def diff(self, other: "Tree") -> Iterator[str]:
         """The lines of a unified diff from this tree to the other."""
@@ -96,8 +122,13 @@ class Tree:
                 )
 
 
-def digest_of_files(hashes: Mapping[str, str]) -> str:
-    return hashlib.sha256(json.dumps(sorted(hashes.items())).encode()).hexdigest()
+def digest_of_files(hashes: Mapping[str, str], executable: Collection[str]) -> str:
+    """Only an executable file's entry has a mode, so hashes stored without modes stay valid."""
+    entries = [
+        (path, digest, "executable") if path in executable else (path, digest)
+        for path, digest in sorted(hashes.items())
+    ]
+    return hashlib.sha256(json.dumps(entries).encode()).hexdigest()
 
 
 def _files_under(folder: Path, skip: Callable[[Path], bool]) -> Iterator[Path]:
@@ -107,12 +138,8 @@ def _files_under(folder: Path, skip: Callable[[Path], bool]) -> Iterator[Path]:
     for parent, subfolders, names in os.walk(folder, onerror=refuse):
         subfolders[:] = [s for s in subfolders if s not in IGNORED and not skip(Path(parent, s))]
         links = [name for name in subfolders if Path(parent, name).is_symlink()]
-        yield from (Path(parent, name) for name in links + names if name not in IGNORED)
-
-
-def _check_limits(files: int, size: int) -> None:
-    if files > MAX_FILES or size > MAX_MIB * 2**20:
-        raise BadTree(f"the tree passes the limit of {MAX_FILES:,} files or {MAX_MIB} MiB")
+        files = (Path(parent, name) for name in links + names if name not in IGNORED)
+        yield from (file for file in files if not skip(file))
 
 
 def _check_paths(files: Mapping[str, bytes]) -> None:

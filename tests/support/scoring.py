@@ -25,12 +25,13 @@ class Scoring:
         settings = ScorerSettings(kind="python", options=ScorerOptions(**options))
         return self._score(settings, function, tree, cell)
 
-    def openevolve(self, files, tree, cell=(), **options):
+    def openevolve(self, files, tree, cell=(), executable=(), **options):
         settings = ScorerSettings(
             kind="openevolve",
             options=ScorerOptions(**options),
             evaluator="evaluator.py",
             files=self._store(files),
+            executable=executable,
         )
         return self._score(settings, None, tree, cell)
 

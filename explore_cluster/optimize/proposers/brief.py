@@ -10,7 +10,8 @@ from pydantic import BaseModel, JsonValue
 from explore_cluster.optimize.bounds import Bounds
 from explore_cluster.optimize.cells import Failure
 from explore_cluster.optimize.index import Index
-from explore_cluster.optimize.population import Member
+from explore_cluster.optimize.population import Member, rank_of
+from explore_cluster.optimize.scores import ScoredCell
 from explore_cluster.optimize.trees import Tree
 from explore_cluster.runs.reserving import Line
 
@@ -72,6 +73,12 @@ class Brief:
             place = {"task_id": task, "task": self.tasks[task], "profile": profile}
             cells.append(ParentCell.model_validate(dict(cell) | place | {"attempt": attempt}))
         return cells
+
+    def worst_cell(self, member: Member) -> ScoredCell | None:
+        """On the train split. A cell that failed is worse than any other."""
+        report = self.index.report("search", member.iteration)
+        cells = report.cells if report else []
+        return min(cells, key=lambda cell: (not cell.failure, rank_of(cell.score)), default=None)
 
     def context(self, instructions: str) -> Context:
         relatives = [self._relative(member) for member in self.population]

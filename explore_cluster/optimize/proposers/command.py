@@ -13,6 +13,7 @@ from explore_cluster.errors import InputError
 from explore_cluster.optimize.experiment import Proposer
 from explore_cluster.optimize.proposers.brief import Brief, Offer
 from explore_cluster.optimize.proposers.job import POLL_SECONDS, Job
+from explore_cluster.optimize.proposers.scratch import SCRATCH_REMEDY, read_edit
 from explore_cluster.optimize.trees import BadTree, Tree
 from explore_cluster.runs.tracks import RunFailure
 from explore_cluster.text import count
@@ -60,9 +61,10 @@ class CommandProposer:
             if job.ending != _SUCCESS:
                 return Offer(invalid=f"the command {job.ending}", evidence=job.output, crashed=True)
             try:
-                return Offer(Tree.read(folder), evidence=job.output)
+                edit = read_edit(folder, brief.tree, self._options.ignore)
+                return Offer(edit, evidence=job.output)
             except BadTree as error:
-                return Offer(invalid=str(error), evidence=job.output)
+                return Offer(invalid=f"{error}; {SCRATCH_REMEDY}", evidence=job.output)
             except (FileNotFoundError, PermissionError) as error:
                 return Offer(
                     invalid=f"the tree cannot be read: {error.strerror}", evidence=job.output

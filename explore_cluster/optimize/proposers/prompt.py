@@ -4,13 +4,16 @@ import json
 import re
 from collections.abc import Iterator
 
+from explore_cluster.optimize.cells import Failure
 from explore_cluster.optimize.edits import DIVIDER, REPLACE, SEARCH
+from explore_cluster.optimize.excerpts import excerpt, has_error
 from explore_cluster.optimize.experiment import Proposer
 from explore_cluster.optimize.population import Member, leaders, rank_of
 from explore_cluster.optimize.proposers.brief import Brief, ParentCell
 from explore_cluster.text import precise, shortened
 
 _MOST_CELLS, _MOST_RIVALS, _MOST_RECENT, _MOST_METRICS, _MOST_ARTIFACTS = 8, 2, 10, 20, 4
+_MOST_ERRORS = 2
 _LONGEST_NOTE, _LONGEST_DIFF, _MOST_FIXED_TEXT = 1500, 4000, 40_000
 
 _TASK = """\
@@ -47,7 +50,7 @@ def system(options: Proposer) -> str:
 
 
 def request(brief: Brief) -> str:
-    parts = [*_history(brief), *_rivals(brief), *_files(brief), *_results(brief)]
+    parts = [*_history(brief), *_errors(brief), *_rivals(brief), *_files(brief), *_results(brief)]
     return "\n\n".join([*parts, f"Propose a change to {brief.parent.candidate_id}."])
 
 
@@ -58,6 +61,25 @@ def _history(brief: Brief) -> Iterator[str]:
             f"- {each.candidate_id}, from {each.parent_id}: {each.summary} ({_result(each)})"
             for each in recent
         )
+
+
+def _errors(brief: Brief) -> Iterator[str]:
+    """A proposal that went wrong is seldom the next parent, so its error is shown apart."""
+    for member in brief.population[-_MOST_ERRORS:]:
+        cell = brief.worst_cell(member)
+        is_parent = member.iteration == brief.parent.iteration
+        if cell is None or (is_parent and not cell.failure):
+            continue
+        # The parent's results have all but what it printed.
+        said = {} if is_parent else {"Feedback": cell.feedback, **cell.artifacts}
+        if cell.failure or not cell.score:
+            said["Printed"] = cell.stdout
+        notes = [f"{name}:\n{text}" for name, text in said.items() if has_error(text)]
+        if cell.failure and not is_parent:
+            notes.insert(0, _failed(cell.failure))
+        if notes:
+            yield f"# What went wrong in {member.candidate_id}"
+            yield from (_fenced(excerpt(note, _LONGEST_NOTE)) for note in notes[:_MOST_ARTIFACTS])
 
 
 def _rivals(brief: Brief) -> Iterator[str]:
@@ -86,21 +108,26 @@ def _results(brief: Brief) -> Iterator[str]:
     cells = sorted(brief.cells(), key=lambda cell: rank_of(cell.score))
     yield f"# Its results, worst first ({min(len(cells), _MOST_CELLS)} of {len(cells)})"
     for cell in cells[:_MOST_CELLS]:
-        yield "\n".join(shortened(line, _LONGEST_NOTE) for line in _about(cell))
+        yield "\n".join(excerpt(line, _LONGEST_NOTE) for line in _about(cell))
 
 
 def _about(cell: ParentCell) -> Iterator[str]:
     if cell.task is not None:
         yield f"Task: {json.dumps(cell.task, ensure_ascii=False)}"
     if cell.failure:
-        yield f"Failed ({cell.failure.kind}): {cell.failure.trace or cell.failure.message}"
+        yield _failed(cell.failure)
     else:
         yield f"Score: {precise(cell.score)}"
     if metrics := list(cell.metrics.items())[:_MOST_METRICS]:
         yield "Metrics: " + ", ".join(f"{name} {precise(value)}" for name, value in metrics)
     if cell.feedback:
         yield f"Feedback: {cell.feedback}"
-    yield from (f"{name}: {text}" for name, text in list(cell.artifacts.items())[:_MOST_ARTIFACTS])
+    errors_first = sorted(cell.artifacts.items(), key=lambda each: not has_error(each[1]))
+    yield from (f"{name}: {text}" for name, text in errors_first[:_MOST_ARTIFACTS])
+
+
+def _failed(failure: Failure) -> str:
+    return f"Failed ({failure.kind}): {failure.trace or failure.message}"
 
 
 def _result(member: Member) -> str:

@@ -95,4 +95,4 @@ def test_an_evaluator_travels_with_what_it_names_and_nothing_else(tmp_path):
     }
     Tree(files | dict.fromkeys(["config.yaml", "key.txt", ".env", "other.py"], b"")).write(tmp_path)
 
-    assert evaluator_tree(tmp_path / "evaluator.py", SEED, {}).files.keys() == files.keys()
+    assert evaluator_tree(tmp_path / "evaluator.py", SEED, [])[1].files.keys() == files.keys()

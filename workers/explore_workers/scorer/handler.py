@@ -13,6 +13,7 @@ from explore_cluster.fleet.units import Outcome
 from explore_cluster.models.client import Models
 from explore_cluster.models.metering import tables_of
 from explore_cluster.optimize.cells import SCORER_ROLE, Cell, CellResult, Failure, ScorerSettings
+from explore_cluster.optimize.excerpts import excerpt, has_error
 from explore_cluster.runs.reserving import Account
 from explore_cluster.runs.spend import SPEND_EXHAUSTED
 from explore_workers.kernel.output import MAX_CHARACTERS, shorten
@@ -22,7 +23,7 @@ from explore_workers.scorer.judging import Judge, WatchedModel, WatchedModels
 from explore_workers.scorer.trial import CandidateFailed, Trial
 from explore_workers.scorer.verdict import ScorerBroken, Verdict
 
-_MAX_METRICS, _MAX_ARTIFACTS, _MAX_NAME = 1000, 64, 200
+_MAX_METRICS, _MAX_NAME = 1000, 200
 
 
 class ScorerHandler:
@@ -49,7 +50,10 @@ class ScorerHandler:
         files = {f"{inside.TREE}/{path}": source for path, source in tree.items()}
         for path, digest in self._settings.files.items():
             files[f"{inside.EVALUATOR}/{path}"] = attempt.file(digest)
-        with contextlib.closing(Trial(self._settings.options, files, cell.seed)) as trial:
+        executable = [f"{inside.TREE}/{path}" for path in cell.executable]
+        executable += [f"{inside.EVALUATOR}/{path}" for path in self._settings.executable]
+        trial = Trial(self._settings.options, files, executable, cell.seed)
+        with contextlib.closing(trial):
             try:
                 result = _result(self._verdict(cell, tree, trial, models), attempt)
             except CandidateFailed as failed:
@@ -83,14 +87,19 @@ def _result(verdict: Verdict, attempt: Attempt) -> CellResult:
         result = CellResult(failure=Failure(kind="not_finite", message=message))
     finite = ((_name(n), value) for n, value in verdict.metrics.items() if math.isfinite(value))
     result.metrics = dict(islice(finite, _MAX_METRICS))
-    result.feedback = shorten(encodable(verdict.feedback))
-    for name, content in islice(verdict.artifacts.items(), _MAX_ARTIFACTS):
+    result.feedback = _cut(encodable(verdict.feedback))
+    for name, content in islice(verdict.artifacts.items(), inside.MAX_ARTIFACTS):
         text = _as_text(content)
         if text is not None:
-            result.artifacts[_name(name)] = shorten(text)
+            result.artifacts[_name(name)] = _cut(text)
         if text is None or len(text) > MAX_CHARACTERS:
             result.files[_name(name)] = _keep(name, content, attempt)
     return result
+
+
+def _cut(text: str) -> str:
+    is_long_error = len(text) > MAX_CHARACTERS and has_error(text)
+    return excerpt(text, MAX_CHARACTERS) if is_long_error else shorten(text)
 
 
 def _name(name: str) -> str:

@@ -8,19 +8,26 @@ import io
 import os
 import runpy
 import shutil
+import subprocess
 import sys
 import types
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from explore_cluster.optimize.excerpts import excerpt, has_error
 from explore_workers.kernel import cell
 from explore_workers.kernel.inside.seeding import seed_everything
+from explore_workers.scorer.verdict import as_bytes, as_number, as_text
 
 VALUE, ARTIFACT = "value", "artifact:"
 TREE, EVALUATOR = "tree", "evaluator"
+MAX_ARTIFACTS = 64
 _EVALUATOR_MODULE = "evaluation_module"
+_LONGEST_NOTE, _LONGEST_METRIC = 1500, 8000
+_ROOM_FOR_ARTIFACTS = cell.MAX_BODY_BYTES - 2**20  # The metrics travel with them.
 
 
 @dataclass
@@ -44,7 +51,7 @@ class EvaluationResult:
         return [*self.artifacts]
 
     def get_artifact_size(self, key: str) -> int:
-        return len(_as_bytes(self.artifacts.get(key, b"")))
+        return len(as_bytes(self.artifacts.get(key, b"")))
 
     def get_total_artifact_size(self) -> int:
         return sum(map(self.get_artifact_size, self.artifacts))
@@ -56,9 +63,11 @@ class Bench:
     def __init__(self) -> None:
         self._work = Path.cwd()
 
-    def unpack(self, files: str, seed: int) -> None:
+    def unpack(self, files: str, executable: list[str], seed: int) -> None:
         """Copy the files to where they may be written to, as they may on the user's machine."""
         shutil.copytree(files, self._work, dirs_exist_ok=True)
+        for path in executable:
+            (self._work / path).chmod(0o755)
         seed_everything(seed)
 
     def enter_tree(self) -> None:
@@ -95,7 +104,7 @@ class Bench:
         spec.loader.exec_module(module)
         return [name for name, value in vars(module).items() if callable(value)]
 
-    def evaluate(self, function: str, program: str) -> dict[str, Any]:
+    def evaluate(self, function: str, program: str, converts_numbers: bool) -> dict[str, Any]:
         path = self._work / TREE / program
         sys.path[:0] = [str(path.parent), str(self._work / TREE)]
         returned = getattr(sys.modules[_EVALUATOR_MODULE], function)(str(path))
@@ -110,9 +119,8 @@ class Bench:
         metrics, artifacts = dict(metrics), getattr(returned, "artifacts", None) or {}
         if not artifacts and isinstance(metrics.get("artifacts"), Mapping):
             artifacts = metrics.pop("artifacts")  # as some evaluators that return a dict have it
-        for name, artifact in artifacts.items():
-            cell.attach(f"{ARTIFACT}{name}", _as_bytes(artifact))
-        return {str(name): _metric(value) for name, value in metrics.items()}
+        _attach(artifacts if isinstance(artifacts, Mapping) else {"artifacts": artifacts})
+        return {str(name): _metric(value, converts_numbers) for name, value in metrics.items()}
 
 
 def namespace() -> dict[str, Callable[..., None]]:
@@ -120,9 +128,27 @@ def namespace() -> dict[str, Callable[..., None]]:
 
     def serve() -> None:
         method, arguments = cell.call("request")
-        cell.attach(VALUE, cell.encode(getattr(bench, method)(*arguments)))
+        try:
+            value = getattr(bench, method)(*arguments)
+        except Exception as error:
+            add_error_lines(error)
+            raise
+        cell.attach(VALUE, cell.encode(value))
 
     return {"_serve": serve}
+
+
+def add_error_lines(error: BaseException) -> None:
+    """Note the lines that matter at the end of its traceback, where no later cut reaches them.
+
+    A failed subprocess's output is in no traceback, and a long message loses its middle.
+    """
+    if isinstance(error, subprocess.SubprocessError):
+        outputs = (getattr(error, stream, None) for stream in ("stdout", "stderr"))
+        if printed := "\n".join(as_text(output) for output in outputs if output):
+            error.add_note(excerpt(printed, _LONGEST_NOTE))
+    elif len(message := str(error)) > _LONGEST_NOTE and has_error(message):
+        error.add_note(excerpt(message, _LONGEST_NOTE))
 
 
 def _offer_openevolve() -> None:
@@ -132,10 +158,20 @@ def _offer_openevolve() -> None:
     sys.modules.update({package.__name__: package, module.__name__: module})
 
 
-def _metric(value: Any) -> Any:
-    value = value.tolist() if hasattr(value, "tolist") else value
-    return value if isinstance(value, bool | int | float) or value is None else str(value)
+def _metric(value: Any, converts_numbers: bool) -> bool | float | str | None:
+    plain = value.tolist() if hasattr(value, "tolist") else value
+    if plain is None or isinstance(plain, bool):
+        return plain
+    number = as_number(value) if converts_numbers or isinstance(plain, int | float) else None
+    return excerpt(as_text(plain), _LONGEST_METRIC) if number is None else number
 
 
-def _as_bytes(artifact: object) -> bytes:
-    return artifact if isinstance(artifact, bytes) else str(artifact).encode(errors="replace")
+def _attach(artifacts: Mapping[Any, Any]) -> None:
+    """Too many or too large artifacts must not cost the score."""
+    room = _ROOM_FOR_ARTIFACTS
+    for name, artifact in islice(artifacts.items(), MAX_ARTIFACTS):
+        content = as_bytes(artifact)
+        if len(content) > room:
+            content = f"[left out: {len(content):,} bytes are too many to keep]".encode()
+        room -= len(content)
+        cell.attach(f"{ARTIFACT}{name}", content)

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from explore_cluster.errors import describe, encodable
+from explore_cluster.errors import describe
 from explore_cluster.fleet.handlers import trace_of
 from explore_cluster.inputs import suggest
 from explore_cluster.methods import Method
@@ -12,8 +12,16 @@ from explore_cluster.models.client import Model
 from explore_cluster.models.errors import ContextOverflow, ModelError
 from explore_cluster.models.reply import Reply
 from explore_cluster.plain import kind_of
+from explore_workers.scorer.inside import add_error_lines
 from explore_workers.scorer.trial import CandidateFailed, Trial
-from explore_workers.scorer.verdict import ScorerBroken, Verdict, as_number, numbers_in
+from explore_workers.scorer.verdict import (
+    ScorerBroken,
+    Verdict,
+    as_bytes,
+    as_number,
+    as_text,
+    numbers_in,
+)
 
 KEYWORDS = ("candidate", "task", "attempt", "seed", "options", "models")
 _FIELDS = ("reward", "metrics", "feedback", "artifacts")
@@ -60,6 +68,7 @@ class Judge:
             # A module that this node lacks, or its full disk, says nothing about the candidate.
             if getattr(error, "retryable_infra_error", isinstance(error, ImportError | OSError)):
                 raise ScorerBroken(f"the scorer raised {describe(error)}") from error
+            add_error_lines(error)
             raise CandidateFailed("evaluator", describe(error), trace_of(error)) from None
 
 
@@ -70,12 +79,21 @@ def _read(returned: Any) -> Verdict:
     reward = as_number(fields.get("reward"))
     if reward is None:
         raise TypeError(f"the reward is {kind_of(fields.get('reward'))}; return a number")
-    given = fields.get("metrics") or {}
-    metrics = numbers_in(given)
-    if odd := [name for name in given if str(name) not in metrics]:
-        raise TypeError(f"the metric {odd[0]} is no number; put words in feedback or artifacts")
-    artifacts = {
-        str(name): each if isinstance(each, bytes) else encodable(str(each)).encode()
-        for name, each in (fields.get("artifacts") or {}).items()
-    }
-    return Verdict(reward, metrics, str(fields.get("feedback") or ""), artifacts)
+    given, artifacts = (_table(fields, name) for name in ("metrics", "artifacts"))
+    metrics, feedback = numbers_in(given), fields.get("feedback")
+    words = [as_text(feedback)] if hasattr(feedback, "tolist") or feedback else []
+    words += [
+        f"{name}: {as_text(value)}"
+        for name, value in given.items()
+        if name not in metrics and value is not None
+    ]
+    contents = {name: as_bytes(each) for name, each in artifacts.items()}
+    return Verdict(reward, metrics, "\n".join(words), contents)
+
+
+def _table(fields: Mapping[str, Any], name: str) -> dict[str, object]:
+    """What is no table stands under the field's own name."""
+    given: Any = fields.get(name)
+    if hasattr(given, "items"):  # A pandas Series has that too.
+        return {str(key): value for key, value in given.items()}
+    return {name: given} if hasattr(given, "tolist") or given else {}

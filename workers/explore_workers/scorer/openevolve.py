@@ -1,6 +1,6 @@
 """OpenEvolve's contract. The evaluator runs in the sandbox, and the cascade is decided out here."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from pydantic import JsonValue
 
@@ -22,8 +22,10 @@ def evaluate(settings: ScorerSettings, cell: Cell, trial: Trial) -> Verdict:
     for number, function in enumerate(_functions(settings, trial)):
         if number > len(thresholds) or (number and not fitness(metrics) >= thresholds[number - 1]):
             break
+        if settings.options.timeout_per_stage:
+            trial.restart_clock()
         try:
-            returned = trial.request("evaluate", function, program)
+            returned = trial.request("evaluate", function, program, settings.converts_numbers)
         except CandidateFailed as failed:
             # They share a process, so which of the two raised cannot be told.
             failed.kind = "evaluator" if failed.kind == "exception" else failed.kind
@@ -33,17 +35,22 @@ def evaluate(settings: ScorerSettings, cell: Cell, trial: Trial) -> Verdict:
         metrics |= returned.value
         artifacts |= returned.artifacts
     words = [f"{name}: {value}" for name, value in metrics.items() if isinstance(value, str)]
-    return Verdict(fitness(metrics), numbers_in(metrics), "\n".join(words), artifacts)
+    reward = fitness(metrics, settings.options.feature_dimensions)
+    return Verdict(reward, numbers_in(metrics), "\n".join(words), artifacts)
 
 
-def fitness(metrics: Mapping[str, JsonValue]) -> float:
-    """`combined_score`, else the mean of the numeric metrics that are not booleans."""
+def fitness(metrics: Mapping[str, JsonValue], features: Collection[str] = ()) -> float:
+    """`combined_score`, else the mean of the numeric metrics that are not booleans or `features`.
+
+    As in OpenEvolve, features count if nothing else does, and towards a stage's threshold.
+    """
     numbers = numbers_in(metrics)
     if _FITNESS in numbers:
         return numbers[_FITNESS]
     if _FITNESS in metrics:
         raise CandidateFailed("evaluator", f"{_FITNESS} is {metrics[_FITNESS]!r:.60}, not a number")
-    scores = [number for name, number in numbers.items() if not isinstance(metrics[name], bool)]
+    names = [name for name in numbers if not isinstance(metrics[name], bool)]
+    scores = [numbers[name] for name in [n for n in names if n not in features] or names]
     if not scores:
         raise CandidateFailed("evaluator", f"the evaluator reported no number: {metrics!r:.400}")
     return sum(scores) / len(scores)

@@ -1,6 +1,6 @@
 """One cell's use of the sandbox: its files, its time, and whose fault each failure is."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,12 +8,14 @@ from pydantic import JsonValue
 from pydantic_core import from_json
 
 from explore_cluster.optimize.cells import Failure, FailureKind, ScorerOptions
+from explore_cluster.optimize.excerpts import excerpt
 from explore_workers.kernel import Kernel, KernelDied, Limits, Reply, SandboxError
 from explore_workers.kernel.errors import Cause
 from explore_workers.kernel.output import shorten
 from explore_workers.scorer import inside
 
 MAX_VALUE_MIB = 16
+_LONGEST_MESSAGE = 500
 _THREADS = 256
 _UNPACKING_SECONDS = 60
 _KINDS: dict[Cause, FailureKind] = {
@@ -44,7 +46,14 @@ class Returned:
 class Trial:
     """Starts a kernel when it is first needed, and another if the candidate ends that one."""
 
-    def __init__(self, options: ScorerOptions, files: Mapping[str, Path], seed: int) -> None:
+    def __init__(
+        self,
+        options: ScorerOptions,
+        files: Mapping[str, Path],
+        executable: Sequence[str],
+        seed: int,
+    ) -> None:
+        self._executable, self._clock_began = executable, 0.0
         self._options, self._files, self._seed = options, files, seed
         self._kernel: Kernel | None = None
         self._request: JsonValue = None
@@ -59,10 +68,14 @@ class Trial:
         """Whether the next request starts a kernel."""
         return self._kernel is None
 
+    def restart_clock(self) -> None:
+        """Give the requests that follow the whole time limit."""
+        self._clock_began = self.seconds
+
     def request(self, method: str, *arguments: JsonValue, timeout: float | None = None) -> Returned:
         """Call a method of `inside.Bench`. Raises `CandidateFailed`, or else sets `outage`."""
         limit = self._options.timeout_seconds
-        left = limit - self.seconds
+        left = limit - (self.seconds - self._clock_began)
         timed_out = CandidateFailed("timeout", f"the program passed its time limit of {limit:g} s")
         if left <= 0:
             raise timed_out
@@ -107,7 +120,8 @@ class Trial:
             self.anonymous = kernel.anonymous
             for name, source in self._files.items():
                 kernel.provide(name, source)
-            _read(self._send(kernel, "unpack", (kernel.files, self._seed), _UNPACKING_SECONDS))
+            arguments: tuple[JsonValue, ...] = (kernel.files, [*self._executable], self._seed)
+            _read(self._send(kernel, "unpack", arguments, _UNPACKING_SECONDS))
         except (KernelDied, CandidateFailed) as error:  # Nothing of the candidate has run yet.
             self.close()
             raise SandboxError(f"the sandbox could not be prepared: {error}") from None
@@ -145,6 +159,7 @@ def _failure(trace: str) -> CandidateFailed:
     lines = [line for n, line in enumerate(lines) if n not in ours and n - 1 not in ours]
     last_frame = max((n for n, line in enumerate(lines) if line.startswith('  File "')), default=0)
     said = [line for line in lines[last_frame:] if not line.startswith((" ", "Traceback ("))]
-    message = " ".join(said)[:500]
-    kind: FailureKind = "memory" if "MemoryError" in message.partition(":")[0] else "exception"
+    whole = "\n".join(dict.fromkeys(said))
+    message = " ".join(excerpt(whole, _LONGEST_MESSAGE).splitlines())
+    kind: FailureKind = "memory" if "MemoryError" in whole.partition(":")[0] else "exception"
     return CandidateFailed(kind, message, "\n".join(lines))

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import SupportsFloat
 
 
 class ScorerBroken(Exception):
@@ -18,14 +19,29 @@ class Verdict:
 
 
 def as_number(value: object) -> float | None:
-    """A number as a float, which may not be finite. Anything else gives None."""
-    value = value.tolist() if hasattr(value, "tolist") else value
-    if not isinstance(value, int | float):
-        return None
+    """A number of any type, or an array of one, as a float that may not be finite. Else None."""
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+        while isinstance(value, list) and len(value) == 1:
+            value = value[0]
     try:
-        return float(value)
+        return float(value) if isinstance(value, SupportsFloat) else None
     except OverflowError:
         return math.inf
+    except (TypeError, ValueError):
+        return None
+
+
+def as_text(value: object) -> str:
+    if isinstance(value, bytes | bytearray):
+        return value.decode(errors="replace")
+    return str(value.tolist() if hasattr(value, "tolist") else value)
+
+
+def as_bytes(artifact: object) -> bytes:
+    if isinstance(artifact, bytes | bytearray | memoryview):
+        return bytes(artifact)
+    return as_text(artifact).encode(errors="backslashreplace")
 
 
 def numbers_in(metrics: Mapping[str, object]) -> dict[str, float]:
