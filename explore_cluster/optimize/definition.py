@@ -102,6 +102,7 @@ class PreparedSearch:
         experiment, scoring = definition.experiment, definition.grid.scoring
         self.handler, self.settings, self.bundle = scoring.handler, scoring.settings, scoring.bundle
         self.traits: Fields = {}
+        self.max_units_per_runner = experiment.max_units_per_runner
         self._bounds = seeds.bounds_of(experiment, definition.seed, scoring.program)
         self._supplier = self._choose_supplier()
         own = {name: experiment.models[name] for name in self._proposers_models()}

@@ -7,6 +7,7 @@ from pydantic import Field, JsonValue, StringConstraints, model_validator
 
 from explore_cluster.episodes.experiment import RobotTable
 from explore_cluster.episodes.options import MODEL_ROLES, EpisodeOptions, Services
+from explore_cluster.fleet.program import MaxUnitsPerRunner
 from explore_cluster.fleet.units import PluginName
 from explore_cluster.inputs import Options, suggest
 from explore_cluster.models.table import Tables
@@ -236,6 +237,8 @@ class Experiment(Options):
 
     max_attempts: int = Field(default=3, ge=1, le=100)
     """Tries for a cell or a command that the infrastructure fails."""
+
+    max_units_per_runner: MaxUnitsPerRunner = None
 
     openevolve_config: Text | None = None
     """An OpenEvolve YAML file, which fills in what this file leaves out."""

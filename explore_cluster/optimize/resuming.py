@@ -37,7 +37,8 @@ _STAMP = f"{SEARCH}/experiment.json"
 _UNSCORED = "unscored"
 _BY_CONTENT = ("source", "tasks", "splits", "variants", "scorer.evaluator", "openevolve_config")
 _HARMLESS = (
-    *("name", "max_new_iterations", "max_attempts", "code", "proposer", "spend"),
+    *("name", "max_new_iterations", "max_attempts", "max_units_per_runner"),
+    *("code", "proposer", "spend"),
     *("scorer.judge_timeout_seconds", "scorer.preload"),
 )
 _UNTIL_THE_CONTEST = ("iterations", "patience", "finalists", "final_attempts", "gates", "minimize")

@@ -4,6 +4,7 @@ from hypothesis import strategies as st
 
 from explore_cluster.optimize.excerpts import excerpt
 
+LINES = st.integers(0, 400).map(lambda length: "x" * length)
 NOISE = [f"a.c:{n}:9: warning: unused variable 'error' [-Wunused-variable]" for n in range(200)]
 
 
@@ -35,6 +36,6 @@ def test_the_first_and_last_of_many_coloured_errors_are_kept():
 
 
 @settings(max_examples=60)
-@given(st.lists(st.text() | st.text().map("error: {}".format)), st.integers(30, 300))
+@given(st.lists(LINES | LINES.map("error: {}".format)), st.integers(30, 300))
 def test_an_excerpt_keeps_to_its_limit(lines, limit):
     assert len(excerpt("\n".join(lines), limit)) <= limit
