@@ -22,9 +22,9 @@ _NOT_SENT = (
 
 def with_remedy(error: str) -> str:
     """An evaluator's error, which names `code.include` if a file that was not sent may be why."""
-    is_missing = _OF_USERS_CODE.search(error) and _MISSING.search(error)
-    is_missing = is_missing and "code.include" not in error
-    return f"{error.rstrip('.')}. {_NOT_SENT}" if is_missing else error
+    if _OF_USERS_CODE.search(error) and _MISSING.search(error) and "code.include" not in error:
+        return f"{error.rstrip('.')}. {_NOT_SENT}"
+    return error
 
 
 def on_slots(experiment: Experiment, seed: Report, slots: int) -> Iterator[str]:

@@ -43,7 +43,7 @@ def excerpt(text: str, limit: int) -> str:
         return shortened(text, limit)
     kept, room = dict[int, str](), limit - len(_GAP)
     for place in _by_importance([*first_places.values()], len(lines)):
-        if place in kept or not 0 <= place < len(lines):
+        if place in kept or not 0 <= place < len(lines) or lines[place] == _GAP:
             continue
         line = shortened(lines[place], min(_LONGEST_LINE, limit // 3))
         new_gaps = 1 - (place - 1 in kept) - (place + 1 in kept)
