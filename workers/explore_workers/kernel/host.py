@@ -17,6 +17,7 @@ from explore_workers.kernel.errors import CallRefused, KernelDied
 from explore_workers.kernel.messages import Call, Reply, read_message
 from explore_workers.kernel.output import shorten
 from explore_workers.kernel.recipe import Limits, Recipe
+from explore_workers.kernel.refusals import explained
 from explore_workers.kernel.sandbox import START_SECONDS
 from explore_workers.kernel.spares import SPARES
 
@@ -57,7 +58,7 @@ class Kernel:
     ) -> None:
         modules = [*preload, namespace.partition(":")[0]] if namespace else preload
         self._sandbox = SPARES.take(Recipe.of(limits, packages, modules), refill=keep_spare)
-        self._calls, self._requests = dict(calls or {}), 0
+        self._calls, self._requests, self._limits = dict(calls or {}), 0, limits
         self._death: KernelDied | None = None
         self._uncompiled: list[str] = []
         self._closing_matters = namespace is not None
@@ -154,10 +155,13 @@ class Kernel:
             sandbox.send(self._answer(message, body))
             used += time.monotonic() - began
         self._uncompiled = (self._uncompiled + message.uncompiled)[:MAX_UNCOMPILED]
+        error = message.error and shorten(sandbox.anonymous(message.error))
+        if error and message.status == "error":
+            error = shorten(explained(error, self._limits, self.mode))
         return Reply(
             status=message.status,
             stdout=sandbox.printed(),
-            error=message.error and shorten(sandbox.anonymous(message.error)),
+            error=error,
             seconds=used,
             attachments=message.unpack(body),
             events=message.events,

@@ -15,7 +15,7 @@ _OURS = ("explore_cluster", "explore_workers")
 
 class Limits(Options):
     memory_mib: int = Field(default=2048, ge=64, le=2**24)
-    """The address space of each process, and the resident memory of all of them together."""
+    """The memory that all of its processes use together."""
     disk_mib: int = Field(default=64, ge=1, le=2**24)
     output_mib: int = Field(default=128, ge=1, le=2**24)
     """What one cell may print. Only its first and last characters are kept."""

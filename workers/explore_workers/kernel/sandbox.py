@@ -10,6 +10,7 @@ import contextlib
 import json
 import logging
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -25,6 +26,7 @@ from explore_cluster.fleet.processes import Child
 from explore_cluster.fleet.sandboxing import MODE_VARIABLE, SCRATCH_VARIABLE, Mode
 from explore_workers.kernel import modes, view
 from explore_workers.kernel.errors import Cause, KernelDied, SandboxError
+from explore_workers.kernel.inside.linux import TMPDIR_DESCRIPTOR
 from explore_workers.kernel.output import Output
 from explore_workers.kernel.recipe import Recipe
 
@@ -106,6 +108,9 @@ class Sandbox:
         return text
 
     def anonymous(self, text: str) -> str:
+        text = re.sub(
+            rf"/proc/\d+/fd/{TMPDIR_DESCRIPTOR}\b", f"{modes.HOME_IN_BUBBLEWRAP}/work", text
+        )
         return text.replace(str(self._home), str(modes.HOME_IN_BUBBLEWRAP))
 
     def kill(self, cause: Cause, what: str, printed: str = "") -> KernelDied:
@@ -133,7 +138,7 @@ class Sandbox:
         if self.mode == "bubblewrap":
             command = modes.bubblewrap_command(home, readable, recipe.limits.disk_mib) + command
             writable = modes.writable_in_bubblewrap()
-        for name in ("files", "work"):
+        for name in ("files", "work", "shm"):
             (home / name).mkdir()
         view.make_python(home / "python", recipe)
 
@@ -145,6 +150,7 @@ class Sandbox:
             "limits": recipe.limits.model_dump(),
             "readable": [*map(str, readable), str(inside)],
             "writable": writable,
+            "shared_memory": f"{home}/shm",
             "preload": recipe.preload,
             "sockets": [end.fileno() for end in theirs],
         }
@@ -167,7 +173,8 @@ class Sandbox:
     def _autopsy(self, printed: str = "") -> KernelDied:
         if self._output.flooded:
             limit = self._recipe.limits.output_mib
-            return self.kill("output", f"printed more than {limit} MiB", printed)
+            what = f"printed more than {limit} MiB, the sandbox's limit (`output_mib`)"
+            return self.kill("output", what, printed)
         self._report.settimeout(_REPORT_SECONDS)
         try:
             cause, _, what = self._report.recv(1000).decode().partition(" ")

@@ -11,13 +11,19 @@ import sys
 import sysconfig
 from pathlib import Path
 
+from explore_workers.kernel import toolchains
 from explore_workers.kernel.recipe import Recipe
 
 _SYSTEM = (
     *("/bin", "/lib", "/lib64", "/etc/alternatives", "/etc/ld.so.cache"),
     *("/usr/bin", "/usr/include", "/usr/lib", "/usr/lib64", "/usr/libexec", "/usr/local/lib"),
-    "/usr/share/zoneinfo",
+    *("/usr/share", "/usr/local/bin", "/usr/local/include", "/usr/local/share"),
+    *("/etc/fonts", "/etc/mime.types", "/etc/os-release", "/etc/ssl/openssl.cnf"),
+    "/sys/devices/system/cpu",
 )
+_JAVA_SETTINGS = ("java*/**/*.cfg", "java*/**/java.security", "java*/**/*.policy")
+# A pool of the default size leaves room for the kernel, a manager and multiprocessing's helpers.
+_PROCESSES_BESIDE_A_POOL = 4
 _THREAD_POOLS = ("OMP", "OPENBLAS", "MKL", "BLIS", "NUMEXPR", "NUMBA", "RAYON")
 
 
@@ -37,10 +43,16 @@ def make_python(folder: Path, recipe: Recipe) -> None:
     (folder / "bin").mkdir()
     for name in ("python", "python3"):
         (folder / "bin" / name).symlink_to(_interpreter())
+    for name, program in toolchains.programs().items():
+        (folder / "bin" / name).symlink_to(program)
     (folder / "pyvenv.cfg").write_text(
         f"home = {_interpreter().parent}\ninclude-system-site-packages = false\n", encoding="utf-8"
     )
     (packages / "outer.pth").write_text("\n".join(map(str, _site_packages())), encoding="utf-8")
+    cores = max(1, recipe.limits.processes - _PROCESSES_BESIDE_A_POOL)
+    if cores < (os.cpu_count() or 1):
+        fewer = f"import os; os.cpu_count = os.process_cpu_count = lambda: {cores}"
+        (packages / "cores.pth").write_text(fewer, encoding="utf-8")
     for package in recipe.packages:
         if package.parent.resolve() not in _site_packages():
             (packages / package.name).symlink_to(package.resolve())
@@ -48,13 +60,16 @@ def make_python(folder: Path, recipe: Recipe) -> None:
 
 def environment(home: Path) -> dict[str, str]:
     """All the variables of a sandbox whose own folder is `home`."""
+    prefixes = [home / "python", *toolchains.folders(), "/usr/local", "/usr", ""]
     return {f"{pool}_NUM_THREADS": "1" for pool in _THREAD_POOLS} | {
-        "PATH": f"{home}/python/bin:/usr/bin:/bin",
+        "PATH": ":".join(f"{prefix}/bin" for prefix in prefixes),
         "HOME": f"{home}/work",
         "TMPDIR": f"{home}/work",
         "USER": "sandbox",
         "LANG": "C.UTF-8",
-        "MALLOC_ARENA_MAX": "2",  # Each arena takes 64 MiB of address space.
+        "ASAN_OPTIONS": "detect_leaks=0",  # The leak detector needs ptrace.
+        "GIT_CONFIG_NOSYSTEM": "1",
+        "MALLOC_ARENA_MAX": "2",  # Each arena keeps memory that was freed.
         "MPLBACKEND": "agg",
         "PYTHONDONTWRITEBYTECODE": "1",
         "PYTHONHASHSEED": "0",
@@ -80,5 +95,7 @@ def _python_and_system() -> list[Path]:
     prefixes = {sys.base_prefix, sys.base_exec_prefix}
     libraries = [Path(prefix, name) for prefix in prefixes for name in ("lib", sys.platlibdir)]
     wanted = [*map(Path, _SYSTEM), _interpreter(), *_site_packages()]
+    wanted += [*toolchains.folders(), *toolchains.programs().values()]
+    wanted += [path for pattern in _JAVA_SETTINGS for path in Path("/etc").glob(pattern)]
     wanted += [library.resolve() for library in libraries]
     return [path for path in wanted if os.access(path, os.R_OK)]

@@ -4,7 +4,6 @@ import contextlib
 import os
 from collections.abc import Iterable, Iterator
 
-_PAGE = os.sysconf("SC_PAGE_SIZE")
 _SMALLEST_FILE = 4096  # so that a great many empty files count for something
 
 
@@ -16,7 +15,6 @@ class Process:
         finally:
             os.close(descriptor)
         self.parent, self.group, self.threads = int(fields[1]), int(fields[2]), int(fields[17])
-        self.resident = int(fields[21]) * _PAGE
 
 
 class Family:
@@ -44,6 +42,25 @@ class Family:
                     self._strangers.add(pid)
                     del unplaced[pid]
         return members
+
+
+def memory_used(pids: Iterable[int], limit: int) -> list[int]:
+    """Each process's bytes. Shared pages are divided only past `limit`, since that is slow."""
+    status = {pid: _sizes(f"/proc/{pid}/status") for pid in pids}
+    tables = {pid: sizes.get(b"VmPTE:", 0) for pid, sizes in status.items()}
+    pages = {pid: sizes.get(b"VmRSS:", 0) for pid, sizes in status.items()}
+    if sum(pages.values()) + sum(tables.values()) > limit:
+        pages = {p: _sizes(f"/proc/{p}/smaps_rollup").get(b"Pss:", n) for p, n in pages.items()}
+    return [pages[pid] + tables[pid] for pid in status]
+
+
+def _sizes(path: str) -> dict[bytes, int]:
+    try:
+        with open(path, "rb") as file:  # noqa: PTH123
+            rows = [line.split() for line in file if line.startswith((b"Vm", b"Pss:"))]
+    except OSError:
+        return {}
+    return {row[0]: int(row[1]) * 1024 for row in rows}
 
 
 def mounts_hold_more(mounts: list[str], limit: int) -> bool:

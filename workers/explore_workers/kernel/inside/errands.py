@@ -1,45 +1,84 @@
 """What the warden does for a thread of the program, while that waits in a system call."""
 
 # Importing pathlib would slow every start.
-# ruff: noqa: PTH101, PTH115, PTH118, PTH123
+# ruff: noqa: PTH101, PTH115, PTH116, PTH118, PTH123
 import contextlib
 import ctypes
 import errno
 import os
+import resource
 import signal
 import stat
 import struct
+from collections.abc import Iterator
 
 from explore_workers.kernel.inside import linux
 
 _AT_FDCWD = -100
 _LONGEST_PATH = 4096
+_TIMES_SIZE = 32
 _ACTION, _SA_RESTART = struct.Struct("QQ"), 0x10000000
 
 
-def change_mode(call: str, thread: int, arguments: list[int], writable: list[str]) -> int:
-    """Carry out a thread's `chmod`, `fchmod` or `fchmodat`. Returns an errno, or 0.
-
-    Landlock does not govern these, and bubblewrap's devices are the machine's own. So we make the
-    call, on a descriptor that we have checked and that the program cannot swap.
-    """
-    try:
-        path, mode = _target(call, thread, arguments)
-        descriptor = os.open(path, os.O_PATH)
-    except (OSError, OverflowError, ValueError) as error:
-        return getattr(error, "errno", None) or errno.EFAULT
+@contextlib.contextmanager
+def own_file(path: bytes, writable: list[str], flags: int = 0) -> Iterator[str]:
+    """A name for a file in the program's folders, which the program cannot make mean another."""
+    descriptor = os.open(path, os.O_PATH | flags)
     try:
         held = f"/proc/self/fd/{descriptor}"
-        if not f"{os.readlink(held)}/".startswith(tuple(f"{folder}/" for folder in writable)):
-            return errno.EPERM
-        # A folder stays open to the warden, which must measure what is in it.
-        kept = 0o700 if stat.S_ISDIR(os.fstat(descriptor).st_mode) else 0
-        os.chmod(held, mode & 0o777 | kept)
-    except OSError as error:
-        return error.errno or errno.EPERM
+        beneath = f"{os.readlink(held)}/".startswith(tuple(f"{folder}/" for folder in writable))
+        # In bubblewrap, a package from the machine's /tmp is mounted within the program's own.
+        if not beneath or os.statvfs(descriptor).f_flag & os.ST_RDONLY:
+            raise OSError(errno.EACCES, "it is outside the sandbox")
+        yield held
     finally:
         os.close(descriptor)
-    return 0
+
+
+def change_mode(call: str, thread: int, arguments: list[int], writable: list[str]) -> None:
+    """Carry out a thread's `chmod`, `fchmod` or `fchmodat`.
+
+    Landlock does not govern these, and bubblewrap's devices are the machine's own. So we make the
+    call, on a file that we have checked.
+    """
+    if call == "fchmod":
+        path, mode = f"/proc/{thread}/fd/{arguments[0]}".encode(), arguments[1]
+    else:
+        folder, address, mode, *_ = [_AT_FDCWD, *arguments] if call == "chmod" else arguments
+        path = as_seen_by(thread, read_path(thread, address), folder)
+    with own_file(path, writable) as held:
+        # A folder stays open to the warden, which must measure what is in it.
+        kept = 0o700 if stat.S_ISDIR(os.stat(held).st_mode) else 0
+        os.chmod(held, mode & 0o777 | kept)
+
+
+def set_times(thread: int, arguments: list[int], writable: list[str]) -> None:
+    """Carry out a thread's `utimensat`, on which `make` relies, in the same way."""
+    folder, address, times, flags, *_ = arguments
+    path = f"/proc/{thread}/fd/{folder}".encode()
+    if address:
+        path = as_seen_by(thread, read_path(thread, address), folder)
+    given = read(thread, times, _TIMES_SIZE).ljust(_TIMES_SIZE, b"\0") if times else None
+    with own_file(path, writable, os.O_NOFOLLOW if address and flags else 0) as held:
+        linux.call("utimensat", _AT_FDCWD, held.encode(), given, 0)
+
+
+def truncate(thread: int, arguments: list[int], writable: list[str], longest: int) -> None:
+    address, length, *_ = arguments
+    with own_file(as_seen_by(thread, read_path(thread, address)), writable) as held:
+        if length > longest:
+            raise OSError(errno.EFBIG, "it is past the limit")
+        os.truncate(held, length)
+
+
+def allow_reserving_memory(thread: int) -> None:
+    """Lift the limit on allocations from a thread that is about to run another program.
+
+    Node, Java and sanitizers reserve far more than they use. What they use is measured.
+    """
+    with contextlib.suppress(OSError):
+        ceiling = resource.prlimit(thread, resource.RLIMIT_DATA)[1]
+        resource.prlimit(thread, resource.RLIMIT_DATA, (ceiling, ceiling))
 
 
 def restart_after_handler(thread: int, action: int) -> None:
@@ -49,21 +88,24 @@ def restart_after_handler(thread: int, action: int) -> None:
     to start the end of a pipeline whenever its beginning has just finished.
     """
     with contextlib.suppress(OSError, OverflowError, struct.error):
-        handler, flags = _ACTION.unpack(_read(thread, action, _ACTION.size))
+        handler, flags = _ACTION.unpack(read(thread, action, _ACTION.size))
         if handler not in (signal.SIG_DFL, signal.SIG_IGN):
             _write(thread, action, _ACTION.pack(handler, flags | _SA_RESTART))
 
 
-def _target(call: str, thread: int, arguments: list[int]) -> tuple[bytes, int]:
-    if call == "fchmod":
-        return f"/proc/{thread}/fd/{arguments[0]}".encode(), arguments[1]
-    folder, address, mode, *_ = [_AT_FDCWD, *arguments] if call == "chmod" else arguments
+def as_seen_by(thread: int, path: bytes, folder: int = _AT_FDCWD) -> bytes:
+    """Our name for a path that a thread gave, relative to one of its descriptors."""
     start = "cwd" if (folder - _AT_FDCWD) % 2**32 == 0 else f"fd/{folder}"
-    path = _read(thread, address, _LONGEST_PATH).partition(b"\0")[0]
-    return os.path.join(f"/proc/{thread}/{start}".encode(), path), mode
+    if path.startswith(b"/proc/self/"):  # as the C library says to change a mode by descriptor
+        path = path.replace(b"self", b"%d" % thread, 1)
+    return os.path.join(f"/proc/{thread}/{start}".encode(), path)
 
 
-def _read(thread: int, address: int, size: int) -> bytes:
+def read_path(thread: int, address: int) -> bytes:
+    return read(thread, address, _LONGEST_PATH).partition(b"\0")[0]
+
+
+def read(thread: int, address: int, size: int) -> bytes:
     with open(f"/proc/{thread}/mem", "rb", buffering=0) as memory:
         return os.pread(memory.fileno(), size, address)
 

@@ -18,6 +18,7 @@ import explore_workers
 from explore_cluster.fleet.frames import Channel
 from explore_workers.kernel import cell
 from explore_workers.kernel.cell import Draft, Link
+from explore_workers.kernel.inside.spawning import share_with_children
 
 _OUR_FOLDERS = tuple(f"{ours.__path__[0]}/" for ours in (explore_cluster, explore_workers))
 _MAX_SOCKETS = 16
@@ -29,6 +30,8 @@ class Interpreter:
         self._hatch, self._pid, self._cells = hatch, os.getpid(), 0
         # As `__main__`, so that pickle and dataclasses find what a cell defines.
         self._main = sys.modules["__main__"] = types.ModuleType("__main__")
+        self._sources: dict[str, str] = {}
+        share_with_children(self._main, self._sources)
         self._api: dict[str, Any] = {}
         self._modules: set[str] = set()
         self._uncompiled: list[str] = []
@@ -84,7 +87,7 @@ class Interpreter:
     def _execute(self, body: bytes) -> None:
         self._cells += 1
         source, name = body.decode(errors="surrogatepass"), f"<cell {self._cells}>"
-        source = source.removeprefix("\ufeff")
+        source = self._sources[name] = source.removeprefix("\ufeff")
         linecache.cache[name] = len(source), None, source.splitlines(keepends=True), name
         exec(compile(source, name, "exec", dont_inherit=True), vars(self._main))
 

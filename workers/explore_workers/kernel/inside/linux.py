@@ -4,6 +4,9 @@ import ctypes
 import os
 
 PR_SET_PDEATHSIG, PR_SET_DUMPABLE, PR_SET_CHILD_SUBREAPER, PR_SET_NO_NEW_PRIVS = 1, 4, 36, 38
+MAX_OPEN_FILES = 1024
+TMPDIR_DESCRIPTOR = 200
+"""Gives the working folder a short name in /proc, when its own is too long."""
 _CAPABILITY_VERSION = 0x20080522
 _CAP_DAC_READ_SEARCH = 2
 

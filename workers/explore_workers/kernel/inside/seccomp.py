@@ -1,9 +1,11 @@
-"""The system call filter. It is the same in both modes, so a program behaves alike in them.
+"""The system call filter. A program behaves alike under it in both modes.
 
-It closes what Landlock leaves open (sockets, other processes, files' attributes), keeps programs
-from the kernel's rarely used corners, and refers new processes, signals and chmod to the warden.
+It closes what Landlock leaves open (the network, other processes, files' attributes), keeps
+programs from the kernel's rarely used corners, and refers to the warden the calls that are safe
+only for some targets.
 """
 
+import contextlib
 import ctypes
 import errno
 import fcntl
@@ -20,7 +22,8 @@ Program = list[tuple[int, int, int, int]]
 _LOAD, _AND, _IF_EQUAL, _IF_AT_LEAST, _RETURN = 0x20, 0x54, 0x15, 0x35, 0x06
 _NUMBER_AT, _ARCHITECTURE_AT, _ARGUMENTS_AT = 0, 4, 16
 _SET_MODE_FILTER, _NEW_LISTENER, _CONTINUE = 1, 8, 1
-_RECEIVE, _SEND = 0xC0502100, 0xC0182101
+_WAIT_KILLABLE, _SET_DESCRIPTOR = 32, 1
+_RECEIVE, _SEND, _IS_WAITING, _ADD_DESCRIPTOR = 0xC0502100, 0xC0182101, 0x80082102, 0x40182103
 _QUESTION, _ANSWER = struct.Struct("QIIiIQ6Q"), struct.Struct("QqiI")
 _NEW_NAMESPACES = 0x7E020000
 _F_SETOWN_EX = 15
@@ -33,14 +36,22 @@ CHMODS = ("chmod", "fchmod", "fchmodat")
 STARTS = ("clone", "fork", "vfork")
 SIGNALS = {"kill": 1, "tkill": 1, "tgkill": 2, "rt_sigqueueinfo": 1, "rt_tgsigqueueinfo": 2}
 """Each names its target first. This is the argument that holds the signal."""
+SHARED_MEMORY = {
+    "open": (0,),
+    "openat": (1,),
+    "link": (0, 1),
+    "linkat": (1, 3),
+    "unlink": (0,),
+    "unlinkat": (1,),
+}
+"""The calls that `sem_open`, `shm_open` and their kin make, and the arguments that are paths."""
 
 _REFUSED = (
-    *("socket", "connect", "bind"),
     *("ptrace", "process_vm_readv", "process_vm_writev", "kcmp", "migrate_pages", "move_pages"),
     *("unshare", "setns", "mount", "umount2", "pivot_root", "chroot", "quotactl", "syslog"),
     *("bpf", "perf_event_open", "userfaultfd", "keyctl", "add_key", "request_key", "ioprio_set"),
     *("open_by_handle_at", "name_to_handle_at", "fanotify_init", "inotify_init", "inotify_init1"),
-    *("chown", "fchown", "lchown", "fchownat", "truncate", "seccomp"),
+    "seccomp",
     # These hold memory that no limit counts, and without namespaces they are the whole machine's.
     *("shmget", "shmat", "shmctl", "semget", "semop", "semctl", "semtimedop", "memfd_create"),
     *("msgget", "msgsnd", "msgrcv", "msgctl", "mq_open", "mq_unlink"),
@@ -50,20 +61,22 @@ _UNSUPPORTED = (
     *("getxattr", "lgetxattr", "listxattr", "llistxattr"),
     "fallocate",  # It can take space past the limit on a file's size.
 )
-# Copying a file calls these, so they succeed. They do nothing, since they could reach any file.
-_IGNORED = ("utime", "utimes", "futimesat", "utimensat")
-_ONLY_ON_ITSELF = (
+# Copying and unpacking call these, so they succeed. They do nothing, since they could reach any
+# file. Libraries now set times with `utimensat`.
+_IGNORED = ("chown", "fchown", "lchown", "fchownat", "utime", "utimes", "futimesat")
+ONLY_ON_ITSELF = (
     *("prlimit64", "sched_setaffinity", "sched_setattr", "sched_setparam", "sched_setscheduler"),
 )
 _IOCTLS = ("TCGETS", "TIOCGWINSZ", "FIONREAD", "FIONBIO", "FIOCLEX", "FIONCLEX")
 
 
-def install() -> int:
+def install(*, redirect_shared_memory: bool) -> int:
     """Filter this process and its children, and return the descriptor that the warden reads."""
     architecture, numbers = syscalls.for_this_machine()
     program = [(_LOAD, 0, 0, _ARCHITECTURE_AT), (_IF_EQUAL, 1, 0, architecture), *_KILL]
     program.append((_LOAD, 0, 0, _NUMBER_AT))
-    rules = {numbers[name]: rule for name, rule in _rules().items() if name in numbers}
+    named = _rules() | (_shared_memory_rules() if redirect_shared_memory else {})
+    rules = {numbers[name]: rule for name, rule in named.items() if name in numbers}
     rules |= dict.fromkeys(
         (syscalls.CLOSE_RANGE, syscalls.FACCESSAT2, syscalls.EPOLL_PWAIT2), _ALLOW
     )
@@ -73,10 +86,12 @@ def install() -> int:
     program += [(_IF_AT_LEAST, 0, 1, syscalls.FIRST_SHARED), *_fail(errno.ENOSYS), *_ALLOW]
     code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in program))
     description = struct.pack("HP", len(program), ctypes.addressof(code))
+    call = ("syscall", numbers["seccomp"], _SET_MODE_FILTER)
+    # From Linux 5.19, a signal need not interrupt a call that the warden has begun to carry out.
+    with contextlib.suppress(OSError):
+        return linux.call(*call, _NEW_LISTENER | _WAIT_KILLABLE, description)
     try:
-        return linux.call(
-            "syscall", numbers["seccomp"], _SET_MODE_FILTER, _NEW_LISTENER, description
-        )
+        return linux.call(*call, _NEW_LISTENER, description)
     except OSError as error:
         raise OSError(f"this system refused the seccomp filter ({error.strerror})") from None
 
@@ -97,38 +112,67 @@ class Question:
     def allow(self) -> None:
         fcntl.ioctl(self._listener, _SEND, _ANSWER.pack(self._id, 0, 0, _CONTINUE))
 
-    def settle(self, error: int) -> None:
-        """End the call without its being made, with an errno or with 0."""
-        fcntl.ioctl(self._listener, _SEND, _ANSWER.pack(self._id, 0, -error, 0))
+    def settle(self, error: int = 0, result: int = 0) -> None:
+        """End the call without its being made, with an errno or with a result."""
+        fcntl.ioctl(self._listener, _SEND, _ANSWER.pack(self._id, result, -error, 0))
+
+    def check_waiting(self) -> None:
+        """Raises `FileNotFoundError` if the caller has gone."""
+        fcntl.ioctl(self._listener, _IS_WAITING, struct.pack("Q", self._id))
+
+    def give(self, descriptor: int, flags: int, replacing: int | None = None) -> int:
+        """Copy one of our descriptors to the caller, and return its number there."""
+        how, number = (0, 0) if replacing is None else (_SET_DESCRIPTOR, replacing)
+        request = struct.pack("QIIiI", self._id, how, descriptor, number, flags & os.O_CLOEXEC)
+        return int(fcntl.ioctl(self._listener, _ADD_DESCRIPTOR, bytearray(request)))
 
 
 def _rules() -> dict[str, Program]:
     refuse = _fail(errno.EPERM)
     ioctls = [getattr(termios, name) for name in _IOCTLS]
-    # Before Linux 6.2, Landlock lets a file be truncated by opening it for no writing.
-    truncating, opening = [os.O_TRUNC, os.O_TRUNC | os.O_ACCMODE], os.O_TRUNC | os.O_ACCMODE
+    no_network = _fail(errno.ENETUNREACH)
+    # A datagram socket can send to any address, even as one of a pair.
+    stream = _if(1, [socket.SOCK_STREAM], _ALLOW, refuse, mask=0xF)
+    connected = _if(1, [socket.SOCK_STREAM, socket.SOCK_SEQPACKET], _ALLOW, refuse, mask=0xF)
     return {
         **dict.fromkeys(_REFUSED, refuse),
         **dict.fromkeys(_UNSUPPORTED, _fail(errno.EOPNOTSUPP)),
         **dict.fromkeys(_IGNORED, _fail(0)),
-        **dict.fromkeys(_ONLY_ON_ITSELF, _if(0, [0], _ALLOW, refuse)),
+        **dict.fromkeys(ONLY_ON_ITSELF, _if(0, [0], _ALLOW, _ASK_WARDEN)),
         **dict.fromkeys([*STARTS, *SIGNALS, *CHMODS], _ASK_WARDEN),
+        **dict.fromkeys(["bind", "connect", "execve", "truncate", "utimensat"], _ASK_WARDEN),
         "clone": _if(0, [0], _ASK_WARDEN, refuse, mask=_NEW_NAMESPACES),
         "rt_sigaction": _if(0, [signal.SIGCHLD], _if(1, [0], _ALLOW, _ASK_WARDEN), _ALLOW),
         "setpriority": _if(0, [os.PRIO_PROCESS], _if(1, [0], _ALLOW, refuse), refuse),
-        # A datagram socket can send to any address, even as one of a pair.
-        "socketpair": _if(1, [socket.SOCK_STREAM], _ALLOW, refuse, mask=0xF),
+        "socket": _if(0, [socket.AF_UNIX], stream, no_network),
+        "socketpair": _if(0, [socket.AF_UNIX], connected, no_network),
         "ioctl": _if(1, ioctls, _ALLOW, _fail(errno.ENOTTY)),
         # An owner is sent signals, and a lease stalls whoever else opens the file.
         "fcntl": _if(1, [fcntl.F_SETOWN, _F_SETOWN_EX, fcntl.F_SETLEASE], refuse, _ALLOW),
-        "open": _if(1, truncating, refuse, _ALLOW, mask=opening),
-        "openat": _if(2, truncating, refuse, _ALLOW, mask=opening),
+        "open": _opening(1, _ALLOW),
+        "openat": _opening(2, _ALLOW),
         # The warden must be able to measure every process and folder.
         "prctl": _if(0, [linux.PR_SET_DUMPABLE, linux.PR_SET_PDEATHSIG], refuse, _ALLOW),
         "mkdir": _if(1, [0o700], _ALLOW, refuse, mask=0o700),
         "mkdirat": _if(2, [0o700], _ALLOW, refuse, mask=0o700),
         "umask": _if(0, [0], _ALLOW, _fail(0), mask=0o700),
     }
+
+
+def _shared_memory_rules() -> dict[str, Program]:
+    """A filter cannot read a path, but the flags spare nearly every `open` the warden's delay."""
+    rules = dict.fromkeys(SHARED_MEMORY, _ASK_WARDEN)
+    telling = [os.O_EXCL, os.O_NOFOLLOW, os.O_EXCL | os.O_NOFOLLOW]
+    mask = os.O_EXCL | os.O_NOFOLLOW | os.O_DIRECTORY
+    for name, flags in (("open", 1), ("openat", 2)):
+        rules[name] = _opening(flags, _if(flags, telling, _ASK_WARDEN, _ALLOW, mask=mask))
+    return rules
+
+
+def _opening(flags: int, otherwise: Program) -> Program:
+    # Before Linux 6.2, Landlock lets a file be truncated by opening it for no writing.
+    mask = os.O_TRUNC | os.O_ACCMODE
+    return _if(flags, [os.O_TRUNC, mask], _fail(errno.EPERM), otherwise, mask=mask)
 
 
 def _fail(error: int) -> Program:

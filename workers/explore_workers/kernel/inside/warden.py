@@ -18,11 +18,19 @@ import sys
 import time
 from typing import Any, NoReturn
 
-from explore_workers.kernel.inside import census, interpreter, landlock, linux, seccomp, syscalls
-from explore_workers.kernel.inside.errands import change_mode, restart_after_handler
+from explore_workers.kernel.inside import (
+    census,
+    errands,
+    interpreter,
+    landlock,
+    linux,
+    seccomp,
+    shared_memory,
+    sockets,
+    syscalls,
+)
 
-_PATROL_SECONDS = 0.1
-_OPEN_FILES = 256
+_PATROL_SECONDS, _RETRY_SECONDS = 0.1, 0.005
 _CLONE_THREAD = 0x10000
 _MIB = 2**20
 
@@ -41,6 +49,7 @@ class Warden:
         self._most = {"processes": 1, "threads": 1}
         """Upper bounds: the last count, plus the starts allowed since."""
         self._signals_sent: set[int] = set()
+        self._postponed: list[seccomp.Question] = []
 
     def watch(self) -> NoReturn:
         events = select.poll()
@@ -49,11 +58,16 @@ class Warden:
         events.register(linux.call("syscall", syscalls.PIDFD_OPEN, self._program, 0), select.POLLIN)
         due = 0.0
         while True:
-            ready = dict(events.poll(max(0, due - time.monotonic()) * 1000))
+            wait = _RETRY_SECONDS if self._postponed else max(0, due - time.monotonic())
+            ready = dict(events.poll(wait * 1000))
             self._reap()
+            questions, self._postponed = self._postponed, []
             if ready.get(self._listener, 0) & select.POLLIN:
                 with contextlib.suppress(FileNotFoundError, InterruptedError):
-                    self._decide(seccomp.Question(self._listener))
+                    questions.append(seccomp.Question(self._listener))
+            for question in questions:
+                with contextlib.suppress(FileNotFoundError, InterruptedError):
+                    self._decide(question)
             if time.monotonic() >= due:
                 self._patrol()
                 due = time.monotonic() + _PATROL_SECONDS
@@ -70,16 +84,51 @@ class Warden:
             self._admit("threads" if is_thread else "processes")
             question.allow()
         elif name == "rt_sigaction":
-            restart_after_handler(question.thread, question.arguments[1])
+            errands.restart_after_handler(question.thread, question.arguments[1])
             question.allow()
-        elif name in seccomp.CHMODS:
-            writable = self._orders["writable"]
-            question.settle(change_mode(name, question.thread, question.arguments, writable))
+        elif name == "execve":
+            errands.allow_reserving_memory(question.thread)
+            question.allow()
+        elif name in seccomp.ONLY_ON_ITSELF:
+            if os.access(f"/proc/{question.thread}/task/{question.integer(0)}", os.F_OK):
+                question.allow()
+            else:
+                question.settle(errno.EPERM)
+        elif name not in seccomp.SIGNALS:
+            self._act_for(question, name)
         elif self._is_its_own(question.integer(0), question.thread):
             self._signals_sent.add(question.integer(seccomp.SIGNALS[name]))
             question.allow()
         else:
             question.settle(errno.ESRCH)
+
+    def _act_for(self, question: seccomp.Question, name: str) -> None:
+        writable = self._orders["writable"]
+        result: int | None = 0
+        try:
+            if name == "bind":
+                sockets.bind(question)
+            elif name == "connect":
+                sockets.connect(question, writable)
+            elif name == "utimensat":
+                errands.set_times(question.thread, question.arguments, writable)
+            elif name == "truncate":
+                longest = self._limits["disk_mib"] * _MIB
+                errands.truncate(question.thread, question.arguments, writable, longest)
+            elif name in seccomp.CHMODS:
+                errands.change_mode(name, question.thread, question.arguments, writable)
+            else:
+                result = shared_memory.redirect(name, question, self._orders["shared_memory"])
+        except sockets.Busy:
+            question.check_waiting()
+            self._postponed.append(question)
+        except (OSError, OverflowError, ValueError) as error:
+            question.settle(getattr(error, "errno", None) or errno.EFAULT)
+        else:
+            if result is None:
+                question.allow()
+            else:
+                question.settle(result=result)
 
     def _admit(self, kind: str) -> None:
         self._has_forked |= kind == "processes"
@@ -89,9 +138,7 @@ class Warden:
             extra_threads = sum(member.threads - 1 for member in members.values())
             self._most[kind] = len(members) if kind == "processes" else 1 + extra_threads
         if self._most[kind] >= limit:
-            # Our exit would refuse its call a moment before killing it, and it could still reply.
-            os.kill(self._program, signal.SIGKILL)
-            raise Over("processes", f"passed its limit of {limit} {kind}")
+            raise self._stop("processes", f"{limit} {kind}", kind)
         self._most[kind] += 1
 
     def _is_its_own(self, target: int, sender: int) -> bool:
@@ -102,20 +149,27 @@ class Warden:
         return target in members or (target < -1 and -target in groups)
 
     def _patrol(self) -> None:
-        members = self._family.members() if self._has_forked else {}
+        members = [*self._family.members()] if self._has_forked else [self._program]
         memory, disk = self._limits["memory_mib"], self._limits["disk_mib"]
-        too_large = sum(member.resident for member in members.values()) > memory * _MIB
-        # Twice, because between fork and exec a child seems as large as its parent.
-        if too_large and self._was_too_large:
-            raise Over("memory", f"used more than {memory} MiB of memory")
+        used = census.memory_used(members, memory * _MIB)
+        too_large = sum(used) > memory * _MIB
+        # Twice for a sum, because between fork and exec a child seems as large as its parent.
+        if too_large and (self._was_too_large or max(used) > memory * _MIB):
+            raise self._stop("memory", f"{memory} MiB of memory", "memory_mib")
         self._was_too_large = too_large
         writable = self._orders["writable"]
         if self._orders["mode"] == "bubblewrap":
             too_full = census.mounts_hold_more(writable, disk * _MIB)
         else:
-            too_full = census.folders_hold_more(writable, members or [self._program], disk * _MIB)
+            folders = [*writable, self._orders["shared_memory"]]
+            too_full = census.folders_hold_more(folders, members, disk * _MIB)
         if too_full:
-            raise Over("disk", f"wrote more than {disk} MiB of files")
+            raise self._stop("disk", f"{disk} MiB of files", "disk_mib")
+
+    def _stop(self, cause: str, limit: str, option: str) -> Over:
+        # Our exit would refuse its call a moment before killing it, and it could still reply.
+        os.kill(self._program, signal.SIGKILL)
+        return Over(cause, f"passed the sandbox's limit of {limit}; `{option}` raises it")
 
 
 def _ending(status: int, foreign_signals: set[signal.Signals]) -> Over:
@@ -131,20 +185,21 @@ def _ending(status: int, foreign_signals: set[signal.Signals]) -> Over:
 def _confine(orders: dict[str, Any], to_warden: socket.socket) -> None:
     linux.prctl(linux.PR_SET_PDEATHSIG, signal.SIGKILL)
     linux.prctl(linux.PR_SET_DUMPABLE, 1)
-    os.umask(0o077)
     for kind, most in (
-        (resource.RLIMIT_AS, orders["limits"]["memory_mib"] * _MIB),
+        (resource.RLIMIT_DATA, orders["limits"]["memory_mib"] * _MIB),
         (resource.RLIMIT_FSIZE, orders["limits"]["disk_mib"] * _MIB),
-        (resource.RLIMIT_NOFILE, _OPEN_FILES),
+        (resource.RLIMIT_NOFILE, linux.MAX_OPEN_FILES),
         (resource.RLIMIT_CORE, 0),
     ):
         ceiling = resource.getrlimit(kind)[1]
         allowed = most if ceiling == resource.RLIM_INFINITY else min(most, ceiling)
-        resource.setrlimit(kind, (allowed, allowed))
+        # That on data only turns a huge allocation into a MemoryError; the patrol enforces it.
+        resource.setrlimit(kind, (allowed, ceiling if kind == resource.RLIMIT_DATA else allowed))
     linux.drop_privileges()
     if orders["mode"] == "landlock":
+        sockets.shorten_tmpdir()
         landlock.restrict(orders["readable"], orders["writable"])
-    listener = seccomp.install()
+    listener = seccomp.install(redirect_shared_memory=orders["mode"] == "landlock")
     socket.send_fds(to_warden, [b"."], [listener])
     os.close(listener)
 
@@ -173,6 +228,12 @@ def main() -> None:
             sys.exit("it needs Linux")
         linux.prctl(linux.PR_SET_CHILD_SUBREAPER, 1)
         linux.prctl(linux.PR_SET_DUMPABLE, 0)  # which closes our entry in /proc to the program
+        os.umask(0o077)
+    if orders["mode"] == "landlock":  # In bubblewrap, all else is mounted read-only.
+        try:
+            landlock.restrict_sockets(orders["writable"])
+        except OSError as error:
+            sys.exit(str(error))
     ours, theirs = socket.socketpair()
     program = os.fork()
     if program == 0:

@@ -1,0 +1,54 @@
+"""Saying that it was the sandbox that refused something, and what to do about it.
+
+The operating system gives a program only an error number. Its text is the same in every language,
+so this also explains a compiler's output that an evaluator has put in an exception.
+"""
+
+import re
+
+from explore_cluster.fleet.sandboxing import Mode
+from explore_workers.kernel.inside.linux import MAX_OPEN_FILES
+from explore_workers.kernel.recipe import Limits
+
+_WRITABLE = "write in the working folder, or where `tempfile` or $TMPDIR says"
+_EXPLANATIONS = {
+    r"MemoryError|Cannot allocate memory": (
+        "The sandbox limits memory to {memory_mib} MiB; `memory_mib` raises that."
+    ),
+    r"can't start new thread": (
+        "Each thread's stack counts towards the sandbox's {memory_mib} MiB of memory; "
+        "`memory_mib` raises that."
+    ),
+    r"File too large|File size limit exceeded|SIGXFSZ|No space left on device": (
+        "The sandbox limits a file's size, and all files and shared memory together, to "
+        "{disk_mib} MiB; `disk_mib` raises that."
+    ),
+    r"Too many open files": f"The sandbox allows a process {MAX_OPEN_FILES} open files.",
+    r"Network is unreachable|ENETUNREACH|name resolution|Name or service not known|EAI_AGAIN": (
+        "The sandbox has no network, not even loopback, and no option gives it one."
+    ),
+    r"Read-only file system": f"That path is read-only in the sandbox; {_WRITABLE}.",
+    r"Permission denied: '/|: Permission denied": (
+        "The sandbox can read only its own files and the system's programs and libraries, and all "
+        f"else is read-only or closed (under Landlock, /tmp too); {_WRITABLE}."
+    ),
+    r"No such file or directory: '/(?!sandbox/|tmp/|dev/shm/)": (
+        "The sandbox sees only its own files and the system's programs and libraries."
+    ),
+    r"in _execute_child\n.*\nFileNotFoundError": (
+        "The sandbox finds programs in /usr/bin and /usr/local/bin, and the node's Node, Java, Go "
+        "and Rust."
+    ),
+    r"AF_UNIX path too long": (
+        "The sandbox's working folder has a long path; put the socket where `tempfile` says."
+    ),
+}
+
+
+def explained(error: str, limits: Limits, mode: Mode) -> str:
+    """The error, with a line for each of the sandbox's refusals that it shows."""
+    found = [text for sign, text in _EXPLANATIONS.items() if re.search(sign, error)]
+    if mode == "none" or not found:
+        return error
+    lines = [text.format(**limits.model_dump()) for text in found]
+    return "\n".join([error.rstrip("\n"), *lines, ""])
