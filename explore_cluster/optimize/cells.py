@@ -39,6 +39,8 @@ class ScorerOptions(Options):
     """The sandbox's limit on files."""
     processes: int = Field(default=32, ge=1, le=4096)
     """The sandbox's limit on processes."""
+    threads: int = Field(default=256, ge=1, le=16384)
+    """The sandbox's limit on threads."""
     preload: list[Annotated[str, StringConstraints(pattern=r"^\w+(\.\w+)*$")]] = []
     """Installed modules, besides numpy, that a warm sandbox imports before it has a candidate."""
     cascade: bool = True

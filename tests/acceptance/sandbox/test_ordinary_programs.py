@@ -5,6 +5,7 @@ import shutil
 import pytest
 
 from explore_workers.kernel import Kernel, KernelDied, Limits
+from tests.support.scoring import Scoring
 
 PRELUDE = """
 import os, socket, subprocess, sys
@@ -178,3 +179,34 @@ def test_a_pool_of_the_default_size_fits_the_limit_on_a_large_machine(monkeypatc
             "import multiprocessing as m; p = m.Pool(); print(len(m.active_children()))"
         )
     assert reply.stdout == "4\n"
+
+
+SPAWNING = """
+import multiprocessing
+def double(n): return 2 * n
+def solve(n=21):
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        return pool.apply(double, [n])
+if __name__ == "__main__":
+    print(solve())
+"""
+
+
+def test_spawned_workers_find_the_functions_of_an_evaluator_and_of_a_candidate(mode, tmp_path):
+    evaluator = f"""{SPAWNING}
+from openevolve.evaluation_result import EvaluationResult
+def evaluate(path):
+    import program
+    return EvaluationResult({{"combined_score": solve(program.solve())}})
+"""
+    scoring, tree = Scoring(tmp_path), {"program.py": SPAWNING}
+    assert scoring.openevolve({"evaluator.py": evaluator}, tree).reward == 84
+    assert scoring.python(lambda candidate: float(candidate.run()), tree).reward == 42
+
+
+def test_a_candidates_failure_names_the_scorers_option(tmp_path):
+    program = """import threading, time
+for _ in range(9): threading.Thread(target=time.sleep, args=[60]).start()"""
+    scoring = Scoring(tmp_path)
+    result = scoring.python(lambda candidate: candidate.run(), {"p.py": program}, threads=4)
+    assert "the sandbox's limit of 4 threads; `threads` raises it" in result.failure.message

@@ -173,7 +173,7 @@ class Sandbox:
     def _autopsy(self, printed: str = "") -> KernelDied:
         if self._output.flooded:
             limit = self._recipe.limits.output_mib
-            what = f"printed more than {limit} MiB, the sandbox's limit (`output_mib`)"
+            what = f"printed more than {limit} MiB, the sandbox's limit; print less"
             return self.kill("output", what, printed)
         self._report.settimeout(_REPORT_SECONDS)
         try:

@@ -95,13 +95,16 @@ class Bench:
 
     def import_evaluator(self, path: str) -> list[str]:
         """Returns the names of its functions. The candidate cannot be imported yet."""
-        _offer_openevolve()
         source = self._work / EVALUATOR / path
         os.chdir(source.parent)
         sys.path.insert(0, str(source.parent))
-        spec: Any = importlib.util.spec_from_file_location(_EVALUATOR_MODULE, source)
-        module = sys.modules[_EVALUATOR_MODULE] = importlib.util.module_from_spec(spec)
-        spec.loader.exec_module(module)
+        # A process that `multiprocessing` spawns imports the evaluator by its module's name.
+        loader = self._work / "loader" / f"{_EVALUATOR_MODULE}.py"
+        loader.parent.mkdir(exist_ok=True)
+        code = f"from {__name__} import load_evaluator\nload_evaluator({str(source)!r})\n"
+        loader.write_text(code, encoding="utf-8")
+        sys.path.append(str(loader.parent))
+        module = load_evaluator(str(source))
         return [name for name, value in vars(module).items() if callable(value)]
 
     def evaluate(self, function: str, program: str, converts_numbers: bool) -> dict[str, Any]:
@@ -136,6 +139,14 @@ def namespace() -> dict[str, Callable[..., None]]:
         cell.attach(VALUE, cell.encode(value))
 
     return {"_serve": serve}
+
+
+def load_evaluator(path: str) -> types.ModuleType:
+    _offer_openevolve()
+    spec: Any = importlib.util.spec_from_file_location(_EVALUATOR_MODULE, path)
+    module = sys.modules[_EVALUATOR_MODULE] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
 
 
 def add_error_lines(error: BaseException) -> None:

@@ -16,7 +16,6 @@ from explore_workers.scorer import inside
 
 MAX_VALUE_MIB = 16
 _LONGEST_MESSAGE = 500
-_THREADS = 256
 _UNPACKING_SECONDS = 60
 _KINDS: dict[Cause, FailureKind] = {
     "timeout": "timeout",
@@ -108,7 +107,7 @@ class Trial:
             memory_mib=options.memory_mib,
             disk_mib=options.disk_mib,
             processes=options.processes,
-            threads=_THREADS,
+            threads=options.threads,
         )
         try:
             kernel = self._kernel = Kernel(
