@@ -155,8 +155,16 @@ def test_a_refusal_names_the_sandbox_and_its_limit(kernel, code):
     [
         "os.system('python -c \"import time; held = b\\'x\\' * (160 << 20); time.sleep(60)\"')",
         "held = mmap.mmap(-1, 160 << 20)\nfor _ in range(160): held.write(bytes(1 << 20))",
+        """import ctypes, threading
+def hold():
+    while open("/proc/self/stat").read().split()[2] != "Z": time.sleep(0.01)
+    held = mmap.mmap(-1, 160 << 20)
+    for _ in range(160): held.write(bytes(1 << 20))
+    time.sleep(60)
+threading.Thread(target=hold).start()
+ctypes.CDLL(None).pthread_exit(0)""",
     ],
-    ids=["in another program", "shared"],
+    ids=["in another program", "shared", "after the first thread has ended"],
 )
 def test_memory_that_is_used_counts_wherever_it_is(mode, code):
     with (

@@ -46,12 +46,23 @@ class Family:
 
 def memory_used(pids: Iterable[int], limit: int) -> list[int]:
     """Each process's bytes. Shared pages are divided only past `limit`, since that is slow."""
-    status = {pid: _sizes(f"/proc/{pid}/status") for pid in pids}
+    status = dict(map(_status, pids))
     tables = {pid: sizes.get(b"VmPTE:", 0) for pid, sizes in status.items()}
     pages = {pid: sizes.get(b"VmRSS:", 0) for pid, sizes in status.items()}
     if sum(pages.values()) + sum(tables.values()) > limit:
         pages = {p: _sizes(f"/proc/{p}/smaps_rollup").get(b"Pss:", n) for p, n in pages.items()}
     return [pages[pid] + tables[pid] for pid in status]
+
+
+def _status(pid: int) -> tuple[int, dict[bytes, int]]:
+    """A living thread, and its sizes. A first thread that has ended shows no memory."""
+    if sizes := _sizes(f"/proc/{pid}/status"):
+        return pid, sizes
+    with contextlib.suppress(OSError):
+        for thread in os.listdir(f"/proc/{pid}/task"):  # noqa: PTH208
+            if sizes := _sizes(f"/proc/{thread}/status"):
+                return int(thread), sizes
+    return pid, {}
 
 
 def _sizes(path: str) -> dict[bytes, int]:
