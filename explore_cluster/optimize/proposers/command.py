@@ -64,7 +64,7 @@ class CommandProposer:
                 edit = read_edit(folder, brief.tree, self._options.ignore)
                 return Offer(edit, evidence=job.output)
             except BadTree as error:
-                return Offer(invalid=f"{error}; {SCRATCH_REMEDY}", evidence=job.output)
+                return Offer(invalid=str(error), evidence=f"{job.output}\n({SCRATCH_REMEDY})")
             except (FileNotFoundError, PermissionError) as error:
                 return Offer(
                     invalid=f"the tree cannot be read: {error.strerror}", evidence=job.output
