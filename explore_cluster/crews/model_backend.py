@@ -16,6 +16,7 @@ from explore_cluster.crews.policies import Pool, fewest_deaths
 from explore_cluster.files import write_atomically
 from explore_cluster.models.client import Models
 from explore_cluster.models.errors import ModelError
+from explore_cluster.models.reply import why_cut_short
 from explore_cluster.models.table import Hosted, Script, Table
 from explore_cluster.runs.manifest import digest_of
 from explore_cluster.runs.reserving import Account, Line, SpendExhausted
@@ -85,9 +86,8 @@ class ModelBackend:
             settled["response_format"] = _response_format(pool)
         reply = model.complete(_INSTRUCTIONS, messages, extra_body=settled)
         crew = _last_list_in(reply.text)
-        if flaw := pool.flaw_in(crew):
-            cut = "; raise max_output_tokens" if reply.finish_reason == "length" else ""
-            raise ModelError(f"models.{self._name}: the answer is no crew, as {flaw}{cut}")
+        if flaw := why_cut_short(reply, self._name) or pool.flaw_in(crew):
+            raise ModelError(f"models.{self._name}: the answer is no crew, as {flaw}")
         return sorted(crew or ())
 
     def _cache_path(self, seed: int, question: str) -> Path | None:

@@ -1,4 +1,4 @@
-"""A call to a hosted model. We retry, not the library, so that the journal sees each attempt."""
+"""A call to a hosted model. The journal sees each attempt, retries included."""
 
 import random
 from time import monotonic, sleep
@@ -7,6 +7,7 @@ from explore_cluster.models.errors import ModelError, ModelUnavailable
 from explore_cluster.models.exchange import Failure, Request
 from explore_cluster.models.prices import cost_of, worst_cost
 from explore_cluster.models.prompt import Prompt
+from explore_cluster.models.reasoning import answer_in
 from explore_cluster.models.reply import Reply
 from explore_cluster.models.table import Hosted
 from explore_cluster.runs.reserving import Reserver
@@ -26,7 +27,8 @@ class Call:
             raise ModelError(f"models.{name}: {problem}")
         self._name, self._table, self._reserver, self._kind = name, table, reserver, kind
         self._request = Request(table, prompt)
-        self._most = Tokens(input=prompt.most_tokens(table), output=table.max_output_tokens)
+        self._most = Tokens(input=prompt.most_tokens(table), output=table.most_output_tokens)
+        self._hour_cache = prompt.asks_for_hour_cache
         self._seconds = 0.0
         """Spent on attempts and pauses. Waiting for room under a cap is no fault of the model."""
 
@@ -49,21 +51,21 @@ class Call:
         return came
 
     def _attempt(self) -> Reply | Failure:
-        dearest = worst_cost(self._table, self._most)
+        dearest = worst_cost(self._table, self._most, hour_cache=self._hour_cache)
         with self._reserver.attempt(self._name, self._kind, self._most.total, dearest) as closing:
             began = monotonic()
             exchange = self._request.send()
             seconds, said = monotonic() - began, exchange.completion
             tokens, cost = said.usage.tokens(), said.usage.billed()
             if cost is None and tokens:
-                cost = cost_of(self._table, tokens)
+                cost = cost_of(self._table, tokens, said.service_tier, hour_cache=self._hour_cache)
             closing.ending, closing.tokens, closing.cost_usd = exchange.ending, tokens, cost
             closing.response_id = said.response_id and said.response_id[:_LONGEST_ID]
             if exchange.failure and exchange.failure.lasting:
                 closing.lasting_refusal = f"models.{self._name}: {exchange.failure.what}"
         self._seconds += seconds
         return exchange.failure or Reply(
-            text=said.text,
+            text=answer_in(said.text),
             usage=tokens,
             cost_usd=None if cost is None else float(cost),
             finish_reason=str(said.finish_reason),

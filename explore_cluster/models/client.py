@@ -7,6 +7,7 @@ from pydantic import JsonValue
 
 from explore_cluster.inputs import suggest
 from explore_cluster.models.prompt import Messages, Prompt
+from explore_cluster.models.reasoning import answer_in
 from explore_cluster.models.reply import Reply
 from explore_cluster.models.table import Script, Table, check_extra_body
 from explore_cluster.runs.reserving import Account, Line, Reserver
@@ -48,7 +49,9 @@ class Model:
             closing.ending = "scripted"
         verifying = kind == "verifier"
         text = next(self._verdicts, "YES") if verifying else next(self._replies, _END_OF_SCRIPT)
-        return Reply(text=text, usage=Tokens(), cost_usd=0, finish_reason="stop", scripted=True)
+        return Reply(
+            text=answer_in(text), usage=Tokens(), cost_usd=0, finish_reason="stop", scripted=True
+        )
 
 
 class Models(Mapping[str, Model]):

@@ -1,59 +1,107 @@
 """Reading the body of a Chat Completions response, streamed or not."""
 
+import json
 from decimal import Decimal
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, Field, JsonValue, ValidationError
+from pydantic import (
+    AliasChoices,
+    AliasPath,
+    BaseModel,
+    Field,
+    JsonValue,
+    NonNegativeInt,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+)
 
 from explore_cluster.runs.spend import Tokens
 
-_Count = Annotated[int, Field(ge=0)]
-_Money = Annotated[Decimal, Field(ge=0)]
+
+# A field that cannot be read counts as absent. Refusing the reply would only buy it again.
+def _or_none(value: object, validate: ValidatorFunctionWrapHandler) -> object:
+    try:
+        return validate(value)
+    except ValidationError:
+        return None
 
 
-class _Cache(BaseModel):
-    cached_tokens: _Count | None = None
-    cache_write_tokens: _Count | None = None
+_Count = Annotated[NonNegativeInt | None, WrapValidator(_or_none)]
+_Money = Annotated[Annotated[Decimal, Field(ge=0)] | None, WrapValidator(_or_none)]
+_Text = Annotated[str | None, WrapValidator(_or_none)]
+
+_TICKS_A_DOLLAR = 10**10
+_FINISH_REASONS = {
+    **dict.fromkeys(("max_tokens", "model_length", "model_context_window_exceeded"), "length"),
+    **dict.fromkeys(("abort", "insufficient_system_resource"), "error"),
+}
+"""Other servers' words for these two."""
 
 
-class _Upstream(BaseModel):
-    upstream_inference_cost: _Money | None = None
+def _found_at(*paths: str) -> Any:
+    """A field that providers keep in different places."""
+    choices = (AliasPath(*path.split(".")) for path in paths)
+    return Field(default=None, validation_alias=AliasChoices(*choices))
 
 
 class Usage(BaseModel):
-    prompt_tokens: _Count | None = None
-    completion_tokens: _Count | None = None
-    total_tokens: _Count | None = None
-    prompt_tokens_details: _Cache | None = None
-    cost: _Money | None = None
+    prompt_tokens: _Count = None
+    completion_tokens: _Count = None
+    total_tokens: _Count = None
+    reasoning_tokens: _Count = _found_at("completion_tokens_details.reasoning_tokens")
+    cache_read: _Count = _found_at("prompt_tokens_details.cached_tokens", "cache_read_input_tokens")
+    cache_write: _Count = _found_at(
+        "prompt_tokens_details.cache_write_tokens",
+        "cache_creation_input_tokens",
+        "prompt_tokens_details.cache_creation_tokens",
+    )
+    cost: _Money = _found_at("cost.total_cost", "cost")
+    cost_in_usd_ticks: _Money = None
     is_byok: bool | None = None
-    cost_details: _Upstream | None = None
+    upstream_cost: _Money = _found_at("cost_details.upstream_inference_cost")
 
     def tokens(self) -> Tokens | None:
         """None if the server did not count: no prompt is made of no tokens."""
-        prompt, cache = self.prompt_tokens, self.prompt_tokens_details or _Cache()
-        if not prompt or self.completion_tokens is None:
+        prompt, output = self.prompt_tokens, self.completion_tokens
+        if not prompt or output is None:
             return None
-        read = min(cache.cached_tokens or 0, prompt)
+        # xAI and Gemini count reasoning apart from the completion, but have it in the total.
+        if self.reasoning_tokens and self.reasoning_tokens > output and not self.total_tokens:
+            output += self.reasoning_tokens
+        read = min(self.cache_read or 0, prompt)
         return Tokens(
             input=prompt,
-            # A provider that counts reasoning apart from the completion still has it in the total.
-            output=max(self.completion_tokens, (self.total_tokens or 0) - prompt),
+            output=max(output, (self.total_tokens or 0) - prompt),
             cache_read=read,
-            cache_write=min(cache.cache_write_tokens or 0, prompt - read),
+            cache_write=min(self.cache_write or 0, prompt - read),
         )
 
     def billed(self) -> Decimal | None:
         """With the user's own key behind OpenRouter, `cost` is only OpenRouter's fee."""
-        if not self.is_byok:
-            return self.cost
-        upstream = self.cost_details.upstream_inference_cost if self.cost_details else None
-        return None if upstream is None else upstream + (self.cost or 0)
+        if self.is_byok:
+            return None if self.upstream_cost is None else self.upstream_cost + (self.cost or 0)
+        if self.cost is None and self.cost_in_usd_ticks:  # xAI's
+            return self.cost_in_usd_ticks / _TICKS_A_DOLLAR
+        return self.cost
 
 
 class _Content(BaseModel):
-    content: str | None = None
-    refusal: str | None = None
+    content: Any = None
+    refusal: _Text = None
+
+    def text(self) -> str:
+        """Content is text, or parts, of which those of other types hold reasoning or images."""
+        parts = self.content if isinstance(self.content, list) else [self.content]
+        return "".join(map(_text_of, parts)) or self.refusal or ""
+
+
+def _text_of(part: object) -> str:
+    if isinstance(part, dict) and not part.get("thought"):
+        kind = part.get("type", "text")
+        is_answer = kind in ("text", "output_text", "refusal")
+        part = part.get("text", part.get("refusal")) if is_answer else None
+    return part if isinstance(part, str) else ""
 
 
 class _Choice(BaseModel):
@@ -66,7 +114,9 @@ class _Choice(BaseModel):
 class _Piece(BaseModel):
     """A whole response, or one event of a stream."""
 
-    id: str | None = None
+    id: _Text = None
+    service_tier: _Text = None
+    system_fingerprint: _Text = None
     choices: list[_Choice] | None = None
     usage: Usage | None = None
     error: JsonValue = None
@@ -77,6 +127,8 @@ class Completion(BaseModel):
     finish_reason: str | None = None
     """A stream that was cut has none, even if it ended cleanly."""
     response_id: str | None = None
+    service_tier: str | None = None
+    system_fingerprint: str | None = None
     usage: Usage = Usage()
     error: JsonValue = None
 
@@ -88,17 +140,21 @@ class Completion(BaseModel):
         else:
             pieces = [line[5:] for line in body.splitlines() if line.startswith(b"data:")]
         whole, texts = cls(), []
-        for content in pieces:
+        for content in filter(bytes.strip, pieces):
             try:
-                piece = _Piece.model_validate_json(content)
-            except ValidationError:
+                piece = _Piece.model_validate(json.loads(content.decode(errors="replace")))
+            except (ValueError, RecursionError):
                 break  # That is also how `[DONE]` ends a stream.
             choice = piece.choices[0] if piece.choices else _Choice()
             said = choice.message or choice.delta or _Content()
-            texts.append(said.content or said.refusal or "")
-            whole.finish_reason = choice.finish_reason or whole.finish_reason
+            texts.append(said.text())
+            if reason := choice.finish_reason:
+                whole.finish_reason = _FINISH_REASONS.get(reason.lower(), reason)
+            whole.service_tier = piece.service_tier or whole.service_tier
+            whole.system_fingerprint = piece.system_fingerprint or whole.system_fingerprint
             whole.response_id = piece.id or whole.response_id
             whole.usage = piece.usage or whole.usage
             whole.error = piece.error or choice.error or whole.error
-        whole.text = "".join(texts)
+        # Two events may each hold half of a surrogate pair.
+        whole.text = "".join(texts).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
         return whole

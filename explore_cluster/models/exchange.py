@@ -1,8 +1,8 @@
-"""One request to a provider, and what came of it. Importing this imports `openai`."""
+"""One request to a provider, and what came of it."""
 
 import contextlib
 import email.utils
-import functools
+import json
 import re
 import time
 from collections.abc import Mapping
@@ -11,21 +11,26 @@ from typing import Any, Literal
 from urllib.parse import urlsplit
 
 import httpx2
-import openai
 
 from explore_cluster.models.completion import Completion
+from explore_cluster.models.connection import client_for, headers_for, proxy_variable
 from explore_cluster.models.errors import ContextOverflow, ModelError, ModelUnavailable
 from explore_cluster.models.prompt import Prompt
 from explore_cluster.models.table import Hosted
 
 _MAX_REPLY_MIB = 256
 _CONNECT_SECONDS = 10
-_NO_KEY = "none"  # Given no key, the library would send OPENAI_API_KEY to any endpoint.
 # A gateway gave up waiting, so the model behind it may have finished and been paid.
 _GAVE_UP = (408, 504, 524)
 _OVERFLOW = re.compile(
-    r"context[ _](length|size|window)|prompt is too long|maximum (model|prompt) length", re.I
+    r"context[ _](length|size|window|limit)|(prompt|input) (is )?too long"
+    r"|maximum (model|prompt) length|input token count.{0,40} exceeds|exceeded model token limit"
+    r"|reduce the length of the messages",
+    re.I,
 )
+_BAD_KEY = re.compile(r"API key not valid|pass a valid API key", re.I)  # Gemini's, with a 400
+_OLLAMA_PORT, _OLLAMA_FINGERPRINT = 11434, "fp_ollama"
+_SMALLEST_CONTEXT = 512
 _NO_CREDIT = re.compile(r"your credit balance is too low", re.I)  # Anthropic says so with a 400.
 
 
@@ -48,47 +53,62 @@ class Exchange:
 class Request:
     def __init__(self, table: Hosted, prompt: Prompt) -> None:
         self._table, self._key = table, table.endpoint.key()
-        self._chat = _client(table.base_url, self._key or _NO_KEY).chat.completions
-        self._fields = request_fields(table)
-        self._fields["messages"] = prompt.messages
+        self._client, self._prompt = client_for(table.base_url), prompt
+        fields = request_fields(table)
+        self._body = fields.pop("extra_body") | fields | {"messages": prompt.messages}
 
     def send(self) -> Exchange:
         try:
-            return self._understand(Completion.read(self._fetch()))
-        except openai.APIStatusError as error:
-            status = error.status_code
-            failure = self._failure(status, error.body, _retry_after(error.response.headers))
-            return Exchange("lost" if status in _GAVE_UP else "refused", failure=failure)
-        except (openai.APIConnectionError, httpx2.HTTPError, TimeoutError) as error:
-            cause = error.__cause__ if isinstance(error, openai.APIConnectionError) else error
-            if isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout):
-                what = f"cannot connect to {self._table.base_url} ({self._quote(cause)})"
-                return Exchange("refused", failure=Failure(ModelUnavailable, what))
-            what = f"the connection broke ({self._quote(cause)})"
-            if isinstance(cause, httpx2.TimeoutException | TimeoutError):
-                what = f"no reply within timeout_seconds = {self._table.timeout_seconds:g}"
-            return Exchange("lost", failure=Failure(ModelUnavailable, what))
+            response, body = self._fetch()
+        except (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError) as error:
+            what = f"cannot connect to {self._table.base_url} ({self._quote(error)})"
+            return Exchange("refused", failure=Failure(ModelUnavailable, what + self._route()))
+        except (httpx2.TimeoutException, TimeoutError):
+            what = f"no reply within timeout_seconds = {self._table.timeout_seconds:g}"
+            return Exchange("lost", failure=Failure(ModelUnavailable, what + self._route()))
+        except httpx2.HTTPError as error:
+            what = f"the connection broke ({self._quote(error)})"
+            return Exchange("lost", failure=Failure(ModelUnavailable, what + self._route()))
+        if response.is_success:
+            return self._understand(Completion.read(body))
+        status = response.status_code
+        failure = self._failure(status, _error_in(body), _retry_after(response.headers))
+        return Exchange("lost" if status in _GAVE_UP else "refused", failure=failure)
 
-    def _fetch(self) -> bytes:
+    def _fetch(self) -> tuple[httpx2.Response, bytes]:
         """The library's timeout is for each read, and keep-alive bytes would never let it end."""
         seconds, body = self._table.timeout_seconds, bytearray()
         give_up = time.monotonic() + seconds
-        timeout = httpx2.Timeout(seconds, connect=min(seconds, _CONNECT_SECONDS))
-        with self._chat.with_streaming_response.create(**self._fields, timeout=timeout) as response:
+        with self._client.stream(
+            "POST",
+            f"{self._table.base_url}/chat/completions",
+            json=self._body,
+            headers={"accept": "application/json"} | headers_for(self._table.endpoint),
+            timeout=httpx2.Timeout(seconds, connect=min(seconds, _CONNECT_SECONDS)),
+        ) as response:
             for piece in response.iter_bytes():
                 if time.monotonic() > give_up:
                     raise TimeoutError
                 body += piece
                 if len(body) > _MAX_REPLY_MIB * 2**20:
                     raise httpx2.ReadError(f"the reply passed {_MAX_REPLY_MIB} MiB")
-        return bytes(body)
+        return response, bytes(body)
+
+    def _route(self) -> str:
+        proxy = proxy_variable(self._table.base_url)
+        return f" (through the proxy in {proxy}; no_proxy exempts a host)" if proxy else ""
 
     def _understand(self, completion: Completion) -> Exchange:
         if completion.error or completion.finish_reason == "error":
             code = completion.error.get("code") if isinstance(completion.error, dict) else None
+            code = 400 if code == "context_length_exceeded" else code
             failure = self._failure(code if isinstance(code, int) else 500, completion.error)
         elif completion.finish_reason is None:
             failure = Failure(ModelUnavailable, "the reply ended before its finish_reason")
+        elif self._prompt_was_cut(completion):
+            what = f"Ollama cut the prompt to {completion.usage.prompt_tokens} tokens"
+            remedy = "raise OLLAMA_CONTEXT_LENGTH on its server"
+            failure = Failure(ContextOverflow, f"the context is too small, and {what}; {remedy}")
         else:
             return Exchange("answered", completion)
         # Usage in the middle of a stream is only the count so far.
@@ -96,10 +116,19 @@ class Request:
             return Exchange("answered", completion, failure)
         return Exchange("lost", failure=failure)
 
+    def _prompt_was_cut(self, completion: Completion) -> bool:
+        """Ollama drops what does not fit and answers 200. Only its count of tokens shows that."""
+        is_ollama = (
+            completion.system_fingerprint == _OLLAMA_FINGERPRINT
+            or urlsplit(self._table.base_url).port == _OLLAMA_PORT
+        )
+        counted = completion.usage.prompt_tokens or 0
+        return is_ollama and _SMALLEST_CONTEXT <= counted < self._prompt.fewest_tokens()
+
     def _failure(self, status: int, body: object, retry_after: float | None = None) -> Failure:
         said = self._quote(body.get("message", body) if isinstance(body, dict) else body)
-        said = f"the provider said {status}: {said}".removesuffix(": ")
-        if status == 401:
+        said = f"the provider said {status}: {said}".removesuffix(": ") + self._route()
+        if status == 401 or (status == 400 and _BAD_KEY.search(said)):
             variable = self._table.api_key_env
             remedy = f"check the key in {variable}" if variable else "set api_key_env"
             return Failure(ModelError, f"{remedy}; {said}", lasting=True)
@@ -129,14 +158,15 @@ def _is_out_of_credit(status: int, body: object, retry_after: float | None) -> b
     return status == 400 and bool(_NO_CREDIT.match(str(error.get("message"))))
 
 
-@functools.cache
-def _client(base_url: str, key: str) -> openai.OpenAI:
-    return openai.OpenAI(
-        base_url=base_url,
-        api_key=key,
-        max_retries=0,
-        http_client=openai.DefaultHttpxClient(follow_redirects=False),
-    )
+def _error_in(body: bytes) -> object:
+    text = body.decode(errors="replace")
+    try:
+        document = json.loads(text)
+    except (ValueError, RecursionError):
+        return text
+    if isinstance(document, list) and document:  # Gemini puts its error in a list.
+        document = document[0]
+    return document.get("error", document) if isinstance(document, dict) else document
 
 
 def request_fields(table: Hosted) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
@@ -14,6 +15,7 @@ Part = Mapping[str, Any]
 Messages = Sequence[Mapping[str, Any]]
 
 _TOKENS_A_MESSAGE = 8  # for the marks around it, and its role
+_WORD_OR_NUMBER = re.compile(r"[A-Za-z]+|[0-9]+")
 
 
 class _Image(BaseModel, extra="forbid"):
@@ -64,9 +66,22 @@ class Prompt:
             self._messages.insert(0, _Message(role="system", content=[_Part(**text_part(system))]))
             self.messages.insert(0, {"role": "system", "content": system})
 
+    @property
+    def _parts(self) -> list[_Part]:
+        return [part for message in self._messages for part in message.content]
+
+    @property
+    def asks_for_hour_cache(self) -> bool:
+        """Writing to a cache that lasts an hour costs more than to the usual one."""
+        return any((part.cache_control or {}).get("ttl") == "1h" for part in self._parts)
+
+    def fewest_tokens(self) -> int:
+        """Tokenizers split text between words and numbers before they merge anything."""
+        return sum(len(_WORD_OR_NUMBER.findall(part.text or "")) for part in self._parts)
+
     def most_tokens(self, table: Hosted) -> int:
         """No tokenizer makes more than one token of a byte. Tools and schemas are prompt too."""
-        parts = [part for message in self._messages for part in message.content]
+        parts = self._parts
         texts = [part.text for part in parts if part.text]
         nested = [value for value in table.extra_body.values() if isinstance(value, dict | list)]
         texts += [json.dumps(value, indent=1) for value in nested]

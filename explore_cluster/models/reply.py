@@ -7,6 +7,7 @@ from explore_cluster.runs.spend import Tokens
 
 class Reply(BaseModel):
     text: str
+    """The answer, without the model's reasoning."""
     usage: Tokens | None
     """None if the provider did not say."""
     cost_usd: float | None
@@ -17,3 +18,12 @@ class Reply(BaseModel):
     seconds: float = 0
     """Of the attempt that gave this reply."""
     scripted: bool = False
+
+
+def why_cut_short(reply: Reply, model: str) -> str | None:
+    """Nothing may act on such a reply: it may be all reasoning, whose closing tag never came."""
+    if reply.finish_reason == "length":
+        return f"the reply was cut short; raise models.{model}.max_output_tokens"
+    if reply.finish_reason.lower().startswith(("content_filter", "recitation", "safety")):
+        return "the reply was cut short by the provider's content filter"
+    return None

@@ -18,6 +18,7 @@ from explore_cluster.fleet.endpoints import BaseUrl, Endpoint, Variable
 from explore_cluster.inputs import Options, read_toml
 
 _Price = Annotated[float, Field(ge=0, le=1e9)]
+_GROK_REASONING_TOKENS = 128_000
 # With these a request could cost more than was reserved for it, or not be understood.
 _OUR_FIELDS = frozenset(
     {"model", "models", "messages", "stream", "stream_options", "n", "n_cmpl", "best_of"}
@@ -54,7 +55,7 @@ class Hosted(Options):
     """If not set, the input price."""
 
     usd_per_million_cache_write: _Price | None = None
-    """If not set, the input price."""
+    """If not set, the input price, raised as genai-prices raises it for this model."""
 
     temperature: float | None = Field(default=None, ge=0)
     """If not set, the provider's own."""
@@ -83,6 +84,9 @@ class Hosted(Options):
     extra_input_tokens: int = Field(default=128, ge=0, le=10_000_000)
     """The most that the server's chat template adds to a prompt."""
 
+    extra_output_tokens: int | None = Field(default=None, ge=0, le=10_000_000)
+    """Reserved for reasoning that the output limit leaves out. If not set, 128,000 for Grok."""
+
     max_image_tokens: int = Field(default=5000, ge=1, le=10_000_000)
     """The most that the provider counts for one image."""
 
@@ -92,6 +96,14 @@ class Hosted(Options):
         if given and None in (self.usd_per_million_input, self.usd_per_million_output):
             raise ValueError("give both usd_per_million_input and usd_per_million_output")
         return self
+
+    @property
+    def most_output_tokens(self) -> int:
+        """xAI applies the output limit to the answer alone, and bills the reasoning as well."""
+        extra, name = self.extra_output_tokens, self.model.lower()
+        if extra is None and "grok" in name and "non-reasoning" not in name:
+            extra = _GROK_REASONING_TOKENS
+        return self.max_output_tokens + (extra or 0)
 
     @property
     def endpoint(self) -> Endpoint:

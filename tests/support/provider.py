@@ -48,12 +48,14 @@ class Provider:
         self.faults = deque()
         self.usage = {}
         """More fields for each reply's usage."""
+        self.fields = {}
+        """More fields for each reply, or for each event of a stream."""
         self.retry_after = "0"
         self.outage = None
         """`(status, error, headers)`, with which every request that has no fault is refused."""
         self.digest = None
         """Of its weights. If set, it lists its model as Ollama does."""
-        self.requests, self.authorizations = [], []
+        self.requests, self.authorizations, self.headers = [], [], []
         self.bill = Decimal(0)
         self.input_tokens = self.output_tokens = self.billed_calls = self.held = 0
         self._lock, self._released, self._closed = (
@@ -151,6 +153,7 @@ class _Handler(BaseHTTPRequestHandler):
         if len(content := self.rfile.read(length)) < length:
             raise ConnectionError
         request = json.loads(content)
+        provider.headers.append(self.headers)
         fault = provider._take(request, authorization)
         limit = request.get("max_tokens") or request["max_completion_tokens"]
         prompt = sum(_IMAGE_TOKENS if t is None else 4 + tokens_in(t) for t in texts_of(request))
@@ -168,7 +171,7 @@ class _Handler(BaseHTTPRequestHandler):
             whole = provider.reply(request)
             text = whole.encode()[: 4 * limit].decode(errors="ignore")
             usage = {"prompt_tokens": prompt, "completion_tokens": tokens_in(text)} | provider.usage
-            about = {"id": provider._charge(prompt, tokens_in(text), fault)}
+            about = {"id": provider._charge(prompt, tokens_in(text), fault)} | provider.fields
             finish = {"finish_reason": "stop" if text == whole else "length"}
             self._answer(request, fault, about, text, finish, None if fault == "mute" else usage)
 

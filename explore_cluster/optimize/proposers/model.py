@@ -1,6 +1,7 @@
 """The `model` proposer: one call, whose reply is edits or whole files."""
 
 from explore_cluster.models.client import Models
+from explore_cluster.models.reply import why_cut_short
 from explore_cluster.models.table import Hosted, Script
 from explore_cluster.optimize.edits import apply_reply, summary_of
 from explore_cluster.optimize.experiment import Proposer
@@ -21,8 +22,8 @@ class ModelProposer:
         request = {"role": "user", "content": prompt.request(brief)}
         reply = model.complete(prompt.system(self._options), [request])
         try:
-            if reply.finish_reason == "length":
-                raise BadTree(f"the reply was cut short; raise models.{name}.max_output_tokens")
+            if reason := why_cut_short(reply, name):
+                raise BadTree(reason)
             tree = apply_reply(reply.text, brief.tree, list(brief.bounds.texts(brief.tree)))
         except BadTree as error:
             return Offer(invalid=str(error), summary=summary_of(reply.text), evidence=reply.text)

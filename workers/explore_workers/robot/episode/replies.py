@@ -9,17 +9,19 @@ from typing import Literal, get_args
 Tag = Literal["python", "verify", "finish"]
 
 _FENCE = re.compile(r"\A\s*```\w*[ \t]*\n(.*)```\s*\Z", re.DOTALL)
+_CODE_TOKEN = re.compile(
+    r"""</?python>|\\.|#.*|("{3}|'{3})(?:\\[\s\S]|[^\\])*?\1|(["'])(?:\\.|[^\\\n])*?\2"""
+)
+"""A program's tags, and the comments and strings in which they are only text."""
 
 
 def read_tag(reply: str) -> tuple[Tag | None, str]:
     """The first tag that is closed, and what is in it. `<finish>` and `<verify>` may be bare."""
-    if reply.lstrip().startswith("<think>"):
-        reply = reply.partition("</think>")[2]
     found: list[tuple[bool, int, Tag, str]] = []
     for tag in get_args(Tag):
         if opening := re.search(rf"<{tag}\s*/?>", reply):
-            content, closed, _ = reply[opening.end() :].partition(f"</{tag}>")
-            found.append((not closed, opening.start(), tag, content))
+            start, end = _span(reply, tag, opening.end())
+            found.append((end is None, start, tag, reply[start:end]))
     if not found:
         return None, ""
     unclosed, _, tag, content = min(found)
@@ -28,6 +30,23 @@ def read_tag(reply: str) -> tuple[Tag | None, str]:
     if fenced := _FENCE.match(content):
         content = fenced[1]
     return tag, textwrap.dedent(content).strip()
+
+
+def _span(reply: str, tag: Tag, start: int) -> tuple[int, int | None]:
+    """Where a tag's content starts and ends. Prose may name the tag before the reply opens it."""
+    opening, closing = f"<{tag}>", f"</{tag}>"
+    end = reply.find(closing, start)
+    if end < 0:
+        return start, None
+    for token in _CODE_TOKEN.finditer(reply, start) if tag == "python" else ():
+        if token[0] == closing:
+            return start, token.start()
+        if token[0] == opening:
+            if token.start() > end:
+                break  # The first program did end in a comment, and this is a second.
+            start = token.end()
+    reopened = reply.rfind(opening, start, end)
+    return start if reopened < 0 else reopened + len(opening), end
 
 
 def single_action(code: str, skills: Collection[str]) -> str | None:
