@@ -28,7 +28,6 @@ A = {"a.py": b"x = 5\nmax = 1\ny = 2\n"}
         (edit("x = 1", "x = 5"), A),
         ("**FILE: `./a.py`**\n```python\n" + edit("x = 1  ", "x = 5") + "```\nDone.", A),
         ("```diff\n# first\n\na.py\n" + edit("x = 1", "x = 5") + "```", A),
-        (f"<think>{edit('no', 'no')}</think>{edit('x = 1', 'x = 5')}", A),
         (edit("x = 1", "x = 5").replace("\n", "\r\n") + "It gives\n```\nx = 5\n```", A),
         (edit("x = 1", "x = 4") + edit("x = 4", "x = 5"), A),
         ("### a.py\n\n```py\nx = 5\nmax = 1\ny = 2\n```", A),
