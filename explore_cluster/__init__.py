@@ -6,7 +6,7 @@ The names in `__all__` are the public API. Every submodule is private.
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from explore_cluster.errors import DamagedRunError, ExploreClusterError, InputError
+from explore_cluster.base.errors import DamagedRunError, ExploreClusterError, InputError
 from explore_cluster.models.errors import ContextOverflow, ModelError, ModelUnavailable
 from explore_cluster.version import VERSION as __version__
 
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
         run_episodes,
         run_search,
     )
-    from explore_cluster.runs.reserving import SpendExhausted
+    from explore_cluster.runs.spend.reservations import SpendExhausted
 
 __all__ = [
     "ArmsBoundary",
@@ -52,7 +52,7 @@ __all__ = [
 def __getattr__(name: str) -> object:
     # Every runner imports this package, and must not pay for the coordinator's imports.
     if name in __all__:
-        home = "runs.reserving" if name == "SpendExhausted" else "api"
+        home = "runs.spend.reservations" if name == "SpendExhausted" else "api"
         return getattr(import_module(f"{__name__}.{home}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 

@@ -5,20 +5,21 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, cast
 
-from explore_cluster.arms.definition import ArmsDefinition
-from explore_cluster.arms.track import ArmsBoundary
-from explore_cluster.episodes.definition import EpisodesDefinition
-from explore_cluster.episodes.track import EpisodesBoundary
-from explore_cluster.fleet.address import Address
-from explore_cluster.optimize.definition import SearchDefinition
-from explore_cluster.optimize.population import Outcome
-from explore_cluster.reports.arms_report.result import ArmsResult
-from explore_cluster.reports.episodes_report.result import EpisodesResult
-from explore_cluster.reports.results import RunResult, read_result
-from explore_cluster.reports.search_report.result import SearchResult
-from explore_cluster.runs.conducting import conduct
-from explore_cluster.runs.directory import RunDirectory
+from explore_cluster.fleet.store.address import Address
+from explore_cluster.kinds.arms.definition import ArmsDefinition
+from explore_cluster.kinds.arms.report.result import ArmsResult
+from explore_cluster.kinds.arms.track import ArmsBoundary
+from explore_cluster.kinds.episodes.definition import EpisodesDefinition
+from explore_cluster.kinds.episodes.report.result import EpisodesResult
+from explore_cluster.kinds.episodes.track import EpisodesBoundary
+from explore_cluster.kinds.search.definition import SearchDefinition
+from explore_cluster.kinds.search.population import Outcome
+from explore_cluster.kinds.search.report.result import SearchResult
+from explore_cluster.reports.readers import read_result
+from explore_cluster.reports.results import RunResult
+from explore_cluster.runs.coordinator import coordinate
 from explore_cluster.runs.launch import Definition, Launch
+from explore_cluster.runs.storage.directory import RunDirectory
 
 __all__ = [
     "ArmsBoundary",
@@ -114,4 +115,4 @@ def _run(
         allow_code_change=allow_code_change,
         should_cancel=should_cancel or (lambda: False),
     )
-    return read_result(conduct(definition, launch))
+    return read_result(coordinate(definition, launch))

@@ -3,8 +3,6 @@
 import os
 import sys
 
-_RUN_PLUGINS = ("run", "optimize", "episodes", "demo")
-
 
 def main() -> None:
     arguments = sys.argv[1:]
@@ -13,7 +11,11 @@ def main() -> None:
         from explore_cluster.cli.robot_stop import run_if_plain
 
         run_if_plain(arguments[2:])
-    if arguments and arguments[0] in _RUN_PLUGINS and not os.environ.get("PYTHONHASHSEED"):
+
+    from explore_cluster.runs.registry import KINDS
+
+    run_plugins = {"demo", *(kind.command for kind in KINDS.values())}
+    if arguments and arguments[0] in run_plugins and not os.environ.get("PYTHONHASHSEED"):
         # Plug-ins then iterate over a set in the same order here, after a resume and in runners.
         command = [sys.executable, *sys.orig_argv[1:]]
         os.execve(sys.executable, command, os.environ | {"PYTHONHASHSEED": "0"})

@@ -2,16 +2,7 @@
 
 import typer
 
-from explore_cluster.cli import (
-    controlling,
-    describing,
-    drilling,
-    reading,
-    replaying,
-    robots,
-    running,
-    serving,
-)
+from explore_cluster.cli import control, crews, drill, nodes, read, robots, run, schema
 from explore_cluster.cli.output import guarded
 from explore_cluster.version import VERSION
 
@@ -25,20 +16,20 @@ app = typer.Typer(
 )
 
 for _panel, _commands in {
-    "Run experiments": running.COMMANDS | drilling.COMMANDS | describing.COMMANDS,
-    "Read run directories": reading.COMMANDS,
-    "Control a fleet": controlling.COMMANDS,
-    "Nodes and monitors": serving.COMMANDS,
+    "Run experiments": run.COMMANDS | drill.COMMANDS | schema.COMMANDS,
+    "Read run directories": read.COMMANDS,
+    "Control a fleet": control.COMMANDS,
+    "Nodes and monitors": nodes.COMMANDS,
 }.items():
     for _name, _command in _commands.items():
         app.command(_name, rich_help_panel=_panel)(guarded(_command))
 
 _catalog = typer.Typer(help="Edit a variant catalog.", no_args_is_help=True)
-_catalog.command("add")(guarded(running.add_to_catalog))
+_catalog.command("add")(guarded(run.add_to_catalog))
 app.add_typer(_catalog, name="catalog", rich_help_panel="Run experiments")
 
 _crews = typer.Typer(help="Try crew policies against churn.", no_args_is_help=True)
-_crews.command("replay")(guarded(replaying.replay_churn))
+_crews.command("replay")(guarded(crews.replay_churn))
 app.add_typer(_crews, name="crews", rich_help_panel="Run experiments")
 
 _robot = typer.Typer(help="Check, arm and stop this machine's robot.", no_args_is_help=True)

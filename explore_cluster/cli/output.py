@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING, Any, TextIO
 
 import typer
 
-from explore_cluster.errors import ExploreClusterError, InputError
-from explore_cluster.text import printable
+from explore_cluster.base.errors import ExploreClusterError, InputError
+from explore_cluster.base.text import printable
 
 if TYPE_CHECKING:
     from rich.console import Console, RenderableType

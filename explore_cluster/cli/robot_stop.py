@@ -8,8 +8,8 @@ import threading
 import time
 from typing import Any, TextIO
 
-from explore_cluster.errors import ExploreClusterError
-from explore_cluster.text import printable
+from explore_cluster.base.errors import ExploreClusterError
+from explore_cluster.base.text import printable
 from explore_workers.robot.physical.discovery import Server, find_servers, possibly_meant
 from explore_workers.robot.physical.operating import CUT_POWER, stop_robot
 from explore_workers.robot.physical.place import UNHELD

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
+from explore_cluster.base.errors import InputError
 from explore_cluster.cli.options import Json
 from explore_cluster.cli.output import emit
-from explore_cluster.episodes.names import address_of
-from explore_cluster.errors import InputError
+from explore_cluster.kinds.episodes.names import address_of
 
 if TYPE_CHECKING:
-    from explore_cluster.fleet.companion import Companion
-    from explore_cluster.fleet.settings import NodeSettings
+    from explore_cluster.fleet.protocol.settings import NodeSettings
+    from explore_cluster.fleet.protocol.sidecar import Sidecar
 
 Profile = Annotated[Path, Argument(metavar="PROFILE", help="The robot's profile.")]
 Robot = Annotated[
@@ -98,7 +98,7 @@ def confirm(
 
 def _order(robot: str, call: str, **given: object) -> str:
     """Give an order that lets an arm move, and so guess nothing. Returns the robot's name."""
-    from explore_cluster.inputs import read_toml
+    from explore_cluster.base.inputs import read_toml
     from explore_workers.robot.physical.discovery import find_servers, surely_meant
     from explore_workers.robot.physical.operating import NoServer, order
 
@@ -121,11 +121,11 @@ def _order(robot: str, call: str, **given: object) -> str:
     )
 
 
-def robot_node(profile: Path, given: dict[str, object]) -> tuple["NodeSettings", "Companion"]:
+def robot_node(profile: Path, given: dict[str, object]) -> tuple["NodeSettings", "Sidecar"]:
     """What `worker --robot` runs with. `given` has the command's other options."""
-    from explore_cluster.fleet.settings import NodeSettings, read_settings
-    from explore_workers.robot.physical.companion import RobotCompanion
+    from explore_cluster.fleet.protocol.settings import NodeSettings, read_settings
     from explore_workers.robot.physical.profile_file import read_profile
+    from explore_workers.robot.physical.sidecar import RobotSidecar
 
     name = read_profile(profile).name
     address = address_of(name)
@@ -139,7 +139,7 @@ def robot_node(profile: Path, given: dict[str, object]) -> tuple["NodeSettings",
     if settings.slots != 1 or not {*settings.queues} <= {address, "robot"}:
         raise InputError("a robot's node has one slot and its own queue; omit --slots and --queue")
     fixed = {"queues": [address], "owns": [*settings.owns, address], "endpoints_required": True}
-    return settings.model_copy(update=fixed), RobotCompanion(profile, name)
+    return settings.model_copy(update=fixed), RobotSidecar(profile, name)
 
 
 COMMANDS: dict[str, Callable[..., None]] = {

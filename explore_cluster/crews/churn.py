@@ -7,8 +7,8 @@ from typing import Annotated
 
 from pydantic import Field
 
-from explore_cluster.crews.roster import Event
-from explore_cluster.inputs import Options
+from explore_cluster.base.inputs import Options
+from explore_cluster.crews.roster import ChurnEvent
 
 MAX_STEP = 10**15
 
@@ -42,16 +42,16 @@ class Churn(Options):
         cycles = (1 / kill + 1 / back for kill, back in map(self._odds, nodes) if kill and back)
         return len(nodes) + sum(2 * self.steps / cycle for cycle in cycles)
 
-    def draw(self, seed: int, nodes: Sequence[str], absent: Collection[str]) -> list[Event]:
+    def draw(self, seed: int, nodes: Sequence[str], absent: Collection[str]) -> list[ChurnEvent]:
         """Within a step, returns come before kills."""
         events = (each for node in nodes for each in self._life(seed, node, node not in absent))
         return sorted(events, key=lambda event: (event.t, event.kind == "kill", event.name))
 
-    def _life(self, seed: int, node: str, alive: bool) -> Iterator[Event]:
+    def _life(self, seed: int, node: str, alive: bool) -> Iterator[ChurnEvent]:
         """A node has its own stream, so adding one leaves the churn of the others as it was."""
         rng, (kill, back), t = random.Random(f"churn {seed} {node}"), self._odds(node), -1
         while (t := t + _steps_until(kill if alive else back, rng)) < self.steps:
-            yield Event(t, "kill" if alive else "spawn", node)
+            yield ChurnEvent(t, "kill" if alive else "spawn", node)
             alive = not alive
 
     def _odds(self, node: str) -> tuple[float, float]:

@@ -26,26 +26,26 @@ class Provenance(BaseModel):
     """The model's weights could not be pinned, so its answers may not be reproducible."""
 
 
-class State(BaseModel):
+class CrewState(BaseModel):
     live_count: int
     draws: int
     deaths: dict[str, int] | None = None
     """Each live node, as a model was told of it. For other policies the events tell it."""
 
     @classmethod
-    def of(cls, pool: Pool, *, whole: bool = False) -> "State":
+    def of(cls, pool: Pool, *, whole: bool = False) -> "CrewState":
         deaths = {name: pool.deaths[name] for name in pool.live} if whole else None
         return cls(live_count=len(pool.live), draws=pool.draws, deaths=deaths)
 
 
-class Choice(BaseModel):
-    state: State
+class CrewChoice(BaseModel):
+    state: CrewState
     choice: list[str]
     source: Source = "policy"
     reason: str | None = None
     """Why it fell back."""
 
 
-class Decision(Choice):
+class Decision(CrewChoice):
     t: int
     arm_key: str

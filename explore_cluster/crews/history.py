@@ -10,9 +10,9 @@ from typing import TypeVar
 from pydantic import BaseModel
 from pydantic_core import to_json
 
-from explore_cluster.crews.decisions import Choice, Decision, Provenance, Source
-from explore_cluster.crews.roster import Event, Roster, Vacancy
-from explore_cluster.files import write_atomically
+from explore_cluster.base.files import write_atomically
+from explore_cluster.crews.decisions import CrewChoice, Decision, Provenance, Source
+from explore_cluster.crews.roster import ChurnEvent, Roster, Vacancy
 
 SELECTOR = "selector.json"
 
@@ -73,12 +73,12 @@ class CrewHistory:
         roster = Roster({arm: each.size for arm, each in provenance.items()}, seed, live)
         return cls(seed, {arm: [each] for arm, each in provenance.items()}, roster)
 
-    def decide(self, arm: str, choice: Choice) -> Decision:
+    def decide(self, arm: str, choice: CrewChoice) -> Decision:
         self.roster.fill(arm, choice.choice)
         self.decisions.append(Decision(**vars(choice) | {"t": self.roster.t, "arm_key": arm}))
         return self.decisions[-1]
 
-    def play(self, events: Iterable[Event], choose: Callable[[Vacancy], Choice]) -> None:
+    def play(self, events: Iterable[ChurnEvent], choose: Callable[[Vacancy], CrewChoice]) -> None:
         for event in events:
             self.roster.note(event)
             while vacancy := self.roster.vacancy():

@@ -8,29 +8,31 @@ from collections import deque
 from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import Future
 
-from explore_cluster.crews.decisions import Choice
+from explore_cluster.base.files import drop_tail
+from explore_cluster.base.text import count
+from explore_cluster.crews.decisions import CrewChoice
 from explore_cluster.crews.history import SELECTOR, write_selector
-from explore_cluster.crews.recording import (
+from explore_cluster.crews.log import (
     RECORDING,
-    Entry,
-    Heading,
-    Recording,
+    CrewLog,
+    CrewLogEntry,
+    CrewLogHeader,
     append_to_recording,
     read_recording,
 )
-from explore_cluster.crews.roster import Event, EventKind, Roster, Vacancy
+from explore_cluster.crews.roster import ChurnEvent, EventKind, Roster, Vacancy
 from explore_cluster.crews.selectors import Selector
 from explore_cluster.crews.watcher import ChurnWatcher
-from explore_cluster.files import drop_tail
-from explore_cluster.fleet.run_lease import RunLease
-from explore_cluster.fleet.survey import Fleet, Hindrance, join_command
-from explore_cluster.runs.crewing import Assignment
-from explore_cluster.runs.directory import RunDirectory
-from explore_cluster.runs.reserving import Account, Line
+from explore_cluster.fleet.client.run_lease import RunLease
+from explore_cluster.fleet.store.survey import BlockedReason, Fleet, join_command
+from explore_cluster.runs.loop.crews import CrewAssignment
+from explore_cluster.runs.spend.reservations import Account, LimiterChannel
+from explore_cluster.runs.storage.directory import RunDirectory
 from explore_cluster.runs.tracks import Track
-from explore_cluster.text import count
 
-_ABOUT_TO_BE_CHOSEN = Assignment(hindrance=Hindrance(reason="a crew is being chosen", passing=True))
+_ABOUT_TO_BE_CHOSEN = CrewAssignment(
+    blocked_reason=BlockedReason(reason="a crew is being chosen", passing=True)
+)
 
 log = logging.getLogger(__name__)
 
@@ -44,23 +46,25 @@ class LiveCrews:
         seed: int,
         directory: RunDirectory,
         lease: RunLease,
-        line: Line,
+        line: LimiterChannel,
     ) -> None:
         self._selectors, self._directory = selectors, directory
         self._lease, self._line = lease, line
         self._watcher = ChurnWatcher(lease.program_name, lease.store.lease)
         self._accounts: dict[str, Account] = {}
-        self._backlog: deque[Event] = deque()
-        self._choosing: Future[Choice] | None = None
-        self._unwritten: list[Entry] = []
+        self._backlog: deque[ChurnEvent] = deque()
+        self._choosing: Future[CrewChoice] | None = None
+        self._unwritten: list[CrewLogEntry] = []
         stored = read_recording(directory)
         drop_tail(directory / RECORDING, stored.length if stored else 0)
         if stored:
             _keep_pins(stored, selectors)
         provenance = {arm: selector.provenance for arm, selector in selectors.items()}
-        self._heading: Heading | None = Heading(seed=seed, began=0, provenance=provenance)
+        self._heading: CrewLogHeader | None = CrewLogHeader(
+            seed=seed, began=0, provenance=provenance
+        )
         """Until it is written."""
-        self._recording = stored or Recording.headed(self._heading)
+        self._recording = stored or CrewLog.headed(self._heading)
 
     @property
     def _roster(self) -> Roster:
@@ -68,8 +72,8 @@ class LiveCrews:
 
     def assign(
         self, fleet: Fleet, tracks: Sequence[Track], queues: Collection[str]
-    ) -> dict[str, Assignment]:
-        arms = {track.terms.share: track for track in tracks if track.terms.confined}
+    ) -> dict[str, CrewAssignment]:
+        arms = {track.plan_options.share: track for track in tracks if track.plan_options.confined}
         self._accounts |= {arm: Account(track=each.folder, arm=arm) for arm, each in arms.items()}
         # While the fleet is quiet, nodes are still reconnecting, and none can be called dead.
         if fleet.quiet or not self._watcher.has_gathered(fleet):
@@ -85,7 +89,7 @@ class LiveCrews:
         self._take_over(fleet := self._lease.survey())
         self._advance(wait=True)
         t = self._time(fleet)
-        self._backlog += (Event(t, "close", arm) for arm in sorted(self._roster.open))
+        self._backlog += (ChurnEvent(t, "close", arm) for arm in sorted(self._roster.open))
         self._advance(wait=True)
         history = self._recording.history
         # It exists if the last coordinator was killed just before it could say that the run passed.
@@ -97,7 +101,7 @@ class LiveCrews:
         """Once. A new run's time starts here, when nodes are ready for its first unit."""
         if self._heading:
             self._recording.began = self._heading.began = self._recording.began or fleet.now
-            self._unwritten.append(Entry(heading=self._heading))
+            self._unwritten.append(CrewLogEntry(heading=self._heading))
             self._recording.follow(self._unwritten[-1])
             self._heading = None
 
@@ -107,7 +111,7 @@ class LiveCrews:
         changes += (("close", arm) for arm in sorted(self._roster.open.difference(arms)))
         changes += self._watcher.churn(fleet, self._roster, queues)
         changes += (("open", arm) for arm in arms if arm not in self._roster.open)
-        self._backlog += (Event(self._time(fleet), *change) for change in changes)
+        self._backlog += (ChurnEvent(self._time(fleet), *change) for change in changes)
 
     def _time(self, fleet: Fleet) -> int:
         return max(self._roster.t, fleet.now - self._recording.began)  # A clock can be set back.
@@ -124,23 +128,23 @@ class LiveCrews:
                 break
             choice, self._choosing = self._choosing.result(), None
             decision = self._recording.history.decide(vacancy.arm, choice)
-            self._unwritten.append(Entry(decision=decision))
+            self._unwritten.append(CrewLogEntry(decision=decision))
             log.info("The crew of arm %s is %s.", vacancy.arm, ", ".join(choice.choice))
         if self._unwritten:
             self._lease.confirm()
             append_to_recording(self._directory, self._unwritten)
             self._unwritten = []
 
-    def _note(self, event: Event) -> None:
+    def _note(self, event: ChurnEvent) -> None:
         if event.kind in ("kill", "drain") and (arm := self._roster.arm_of.get(event.name)):
             how = "died" if event.kind == "kill" else "has left"
             log.warning("Node %s of arm %s's crew %s.", event.name, arm, how)
         self._roster.note(event)
-        self._unwritten.append(Entry(event=event))
+        self._unwritten.append(CrewLogEntry(event=event))
 
-    def _begin_choosing(self, vacancy: Vacancy) -> Future[Choice]:
+    def _begin_choosing(self, vacancy: Vacancy) -> Future[CrewChoice]:
         """A model is asked in a thread, so that other arms go on and the run can be cancelled."""
-        selector, chosen = self._selectors[vacancy.arm], Future[Choice]()
+        selector, chosen = self._selectors[vacancy.arm], Future[CrewChoice]()
         account = self._accounts.get(vacancy.arm) or Account(arm=vacancy.arm)
 
         def choose() -> None:
@@ -155,10 +159,10 @@ class LiveCrews:
             choose()
         return chosen
 
-    def _assignment(self, arm: str, *, settled: bool) -> Assignment:
+    def _assignment(self, arm: str, *, settled: bool) -> CrewAssignment:
         crews = self._roster.arms[arm]
         if crews.crew:
-            return Assignment(crews.crew)
+            return CrewAssignment(crews.crew)
         if not settled:
             return _ABOUT_TO_BE_CHOSEN
         join = join_command(self._lease.store.address, self._lease.program.code)
@@ -170,10 +174,10 @@ class LiveCrews:
             f"{f', besides {taken} in other crews' if taken else ''}; "
             f"undrain one, or start one with: {join}{queues} --name NAME"
         )
-        return Assignment(hindrance=Hindrance(reason=reason))
+        return CrewAssignment(blocked_reason=BlockedReason(reason=reason))
 
 
-def _keep_pins(stored: Recording, selectors: Mapping[str, Selector]) -> None:
+def _keep_pins(stored: CrewLog, selectors: Mapping[str, Selector]) -> None:
     """A resumed run asks only the weights that it began with, whatever is served by now."""
     for arm, (*_, latest) in stored.history.provenance.items():
         if latest.weights_digest:

@@ -9,17 +9,17 @@ from pathlib import Path
 import platformdirs
 from pydantic import JsonValue
 
-from explore_cluster.crews.decisions import Choice, Provenance, Source, State
+from explore_cluster.base.files import write_atomically
+from explore_cluster.crews.decisions import CrewChoice, CrewState, Provenance, Source
 from explore_cluster.crews.options import CrewOptions
 from explore_cluster.crews.pinning import weights_digest
 from explore_cluster.crews.policies import Pool, fewest_deaths
-from explore_cluster.files import write_atomically
 from explore_cluster.models.client import Models
 from explore_cluster.models.errors import ModelError
 from explore_cluster.models.reply import why_cut_short
 from explore_cluster.models.table import Hosted, Script, Table
-from explore_cluster.runs.manifest import digest_of
-from explore_cluster.runs.reserving import Account, Line, SpendExhausted
+from explore_cluster.runs.spend.reservations import Account, LimiterChannel, SpendExhausted
+from explore_cluster.runs.storage.manifest import digest_of
 
 _INSTRUCTIONS = (
     "You pick a crew of compute nodes. `deaths` lists every live node, and how often it has died. "
@@ -58,8 +58,8 @@ class ModelBackend:
             exploratory=digest is None,
         )
 
-    def choose(self, pool: Pool, line: Line, account: Account) -> Choice:
-        state = State.of(pool, whole=True)
+    def choose(self, pool: Pool, line: LimiterChannel, account: Account) -> CrewChoice:
+        state = CrewState.of(pool, whole=True)
         question = json.dumps({"size": pool.size, "deaths": state.deaths}, ensure_ascii=False)
         path = self._cache_path(pool.seed, question)
         source: Source = "cache"
@@ -69,11 +69,11 @@ class ModelBackend:
             except (ModelError, SpendExhausted) as error:
                 log.warning("The choice of a crew falls back to the heuristic: %s", error)
                 crew = sorted(fewest_deaths(*pool))
-                return Choice(state=state, choice=crew, source="fallback", reason=str(error))
+                return CrewChoice(state=state, choice=crew, source="fallback", reason=str(error))
             _remember(path, crew)
-        return Choice(state=state, choice=crew, source=source)
+        return CrewChoice(state=state, choice=crew, source=source)
 
-    def _ask(self, pool: Pool, question: str, line: Line, account: Account) -> list[str]:
+    def _ask(self, pool: Pool, question: str, line: LimiterChannel, account: Account) -> list[str]:
         table, pinned = self._table, self.provenance.weights_digest
         if isinstance(table, Hosted) and pinned and weights_digest(table) != pinned:
             raise ModelError(f"models.{self._name}: its server no longer reports weights {pinned}")

@@ -5,9 +5,9 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, TypeAdapter, model_validator
 
+from explore_cluster.base.inputs import Options, suggest
 from explore_cluster.crews.policies import BUILT_IN
-from explore_cluster.fleet.units import PluginName
-from explore_cluster.inputs import Options, suggest
+from explore_cluster.fleet.protocol.units import PluginName
 
 MAX_NODES = 10_000
 SELECTOR_MODEL = "selector"

@@ -6,12 +6,12 @@ from typing import Annotated, Self
 
 from pydantic import BeforeValidator, Field, StringConstraints, model_validator
 
+from explore_cluster.base.inputs import Options, suggest
 from explore_cluster.crews.churn import MAX_STEP, Churn
 from explore_cluster.crews.options import MAX_NODES, CrewOptions
 from explore_cluster.crews.roster import ChurnKind
-from explore_cluster.inputs import Options, suggest
 from explore_cluster.models.table import Tables
-from explore_cluster.runs.spend import Caps
+from explore_cluster.runs.caps import Caps
 
 MAX_EVENTS = 2_000_000
 

@@ -18,7 +18,7 @@ ChurnKind = Literal["kill", "drain", "spawn"]
 EventKind = Literal[ChurnKind, "open", "close"]
 
 
-class Event(NamedTuple):
+class ChurnEvent(NamedTuple):
     """A node dies, drains or joins; or an arm begins (`open`) or ends (`close`)."""
 
     t: int
@@ -102,7 +102,7 @@ class Roster:
     def free_count(self) -> int:
         return len(self._free)
 
-    def note(self, event: Event) -> None:
+    def note(self, event: ChurnEvent) -> None:
         self.t, kind, name = event
         self._fresh = None
         if kind == "open":

@@ -4,20 +4,20 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from explore_cluster.crews.decisions import Choice, Decision, Provenance
+from explore_cluster.base.errors import InputError
+from explore_cluster.base.inputs import apply_override, read_toml, validate
+from explore_cluster.crews.decisions import CrewChoice, Decision, Provenance
 from explore_cluster.crews.history import CrewHistory
+from explore_cluster.crews.log import CrewLog, read_recording
 from explore_cluster.crews.policies import BUILT_IN, Pool
-from explore_cluster.crews.recording import Recording, read_recording
 from explore_cluster.crews.replay_file import ReplayFile
-from explore_cluster.crews.roster import Event, Vacancy
+from explore_cluster.crews.roster import ChurnEvent, Vacancy
 from explore_cluster.crews.selectors import BuiltIn, Selector, make_selector
-from explore_cluster.errors import InputError
-from explore_cluster.inputs import apply_override, read_toml, validate
 from explore_cluster.models.metering import check_prices
 from explore_cluster.models.table import inline_model_files
-from explore_cluster.runs.directory import RunDirectory
-from explore_cluster.runs.reserving import Account, Line
-from explore_cluster.runs.spend import Caps
+from explore_cluster.runs.caps import Caps
+from explore_cluster.runs.spend.reservations import Account, LimiterChannel
+from explore_cluster.runs.storage.directory import RunDirectory
 
 _ONLY_ARM = "crew"
 _LIVE_STEP_SECONDS = 0.001
@@ -27,7 +27,7 @@ _LIVE_STEP_SECONDS = 0.001
 class Scenario:
     seed: int
     selectors: Mapping[str, Selector]
-    schedule: Callable[[int], Sequence[Event]]
+    schedule: Callable[[int], Sequence[ChurnEvent]]
     """For a seed."""
     live: Sequence[str] = ()
     """At the start."""
@@ -40,8 +40,8 @@ class Scenario:
     caps: Caps = field(default_factory=Caps)
     fingerprint_salt: str = ""
 
-    def play(self, events: Iterable[Event], line: Line) -> CrewHistory:
-        def choose(vacancy: Vacancy) -> Choice:
+    def play(self, events: Iterable[ChurnEvent], line: LimiterChannel) -> CrewHistory:
+        def choose(vacancy: Vacancy) -> CrewChoice:
             return self.selectors[vacancy.arm].choose(vacancy.pool, line, Account())
 
         provenance = {arm: selector.provenance for arm, selector in self.selectors.items()}
@@ -57,7 +57,7 @@ class _Remembered:
     def __init__(self, provenance: Provenance, decisions: Iterable[Decision]) -> None:
         self.provenance, self._decisions = provenance, list(decisions)
 
-    def choose(self, pool: Pool, line: Line, account: Account) -> Choice:
+    def choose(self, pool: Pool, line: LimiterChannel, account: Account) -> CrewChoice:
         return self._decisions[pool.draws]
 
 
@@ -85,12 +85,12 @@ def _as_written(file: ReplayFile, folder: Path) -> Scenario:
     selector = make_selector(file, folder, file.models, confirmatory=file.confirmatory)
     absent = set(file.absent)
 
-    def schedule(seed: int) -> Sequence[Event]:
+    def schedule(seed: int) -> Sequence[ChurnEvent]:
         if recording:
             return recording.events
-        listed = (Event(each.t, each.kind, each.node) for each in file.events or ())
+        listed = (ChurnEvent(each.t, each.kind, each.node) for each in file.events or ())
         churn = file.churn.draw(seed, file.nodes, absent) if file.churn else listed
-        return [Event(0, "open", _ONLY_ARM), *churn]
+        return [ChurnEvent(0, "open", _ONLY_ARM), *churn]
 
     unseeded = "seed" not in file.model_fields_set
     return Scenario(
@@ -107,7 +107,7 @@ def _as_written(file: ReplayFile, folder: Path) -> Scenario:
     )
 
 
-def _as_it_ran(recording: Recording) -> Scenario:
+def _as_it_ran(recording: CrewLog) -> Scenario:
     history, selectors = recording.history, dict[str, Selector]()
     for arm, (*_, latest) in history.provenance.items():
         if latest.policy in BUILT_IN and latest.backend != "model":
@@ -126,7 +126,7 @@ def _as_it_ran(recording: Recording) -> Scenario:
     )
 
 
-def _recording_in(path: Path) -> Recording:
+def _recording_in(path: Path) -> CrewLog:
     directory = RunDirectory(path)
     directory.read_manifest()
     if recording := read_recording(directory):

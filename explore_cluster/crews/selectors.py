@@ -4,22 +4,22 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Protocol
 
-from explore_cluster.crews.decisions import Choice, Provenance, State
+from explore_cluster.base.errors import InputError, describe
+from explore_cluster.base.plugins import PinnedModules, load_plugin
+from explore_cluster.crews.decisions import CrewChoice, CrewState, Provenance
 from explore_cluster.crews.options import SELECTOR_MODEL, CrewOptions
 from explore_cluster.crews.policies import BUILT_IN, Pool
-from explore_cluster.errors import InputError, describe
-from explore_cluster.fleet.code import gather
-from explore_cluster.fleet.handlers import trace_of
-from explore_cluster.fleet.imports import PinnedModules, load_plugin
+from explore_cluster.fleet.protocol.code import gather
+from explore_cluster.fleet.protocol.handlers import trace_of
 from explore_cluster.models.table import Hosted, Table
-from explore_cluster.runs.reserving import Account, Line
+from explore_cluster.runs.spend.reservations import Account, LimiterChannel
 from explore_cluster.runs.tracks import RunFailure
 
 
 class Selector(Protocol):
     provenance: Provenance
 
-    def choose(self, pool: Pool, line: Line, account: Account) -> Choice:
+    def choose(self, pool: Pool, line: LimiterChannel, account: Account) -> CrewChoice:
         """A call to a model is charged to `account`, through `line`."""
 
 
@@ -28,8 +28,10 @@ class BuiltIn:
         backend = "heuristic" if policy == "agent" else None
         self.provenance = Provenance(policy=policy, size=size, backend=backend)
 
-    def choose(self, pool: Pool, line: Line, account: Account) -> Choice:
-        return Choice(state=State.of(pool), choice=sorted(BUILT_IN[self.provenance.policy](*pool)))
+    def choose(self, pool: Pool, line: LimiterChannel, account: Account) -> CrewChoice:
+        return CrewChoice(
+            state=CrewState.of(pool), choice=sorted(BUILT_IN[self.provenance.policy](*pool))
+        )
 
 
 class UsersOwn:
@@ -47,7 +49,7 @@ class UsersOwn:
             raise InputError(f"{name} should be a function of ({', '.join(Pool._fields)})")
         self.provenance = Provenance(policy=name, size=size, code_sha256=bundle.code.digest())
 
-    def choose(self, pool: Pool, line: Line, account: Account) -> Choice:
+    def choose(self, pool: Pool, line: LimiterChannel, account: Account) -> CrewChoice:
         try:
             with self._modules.active():
                 crew = self._policy(list(pool.live), *pool[1:])
@@ -56,7 +58,7 @@ class UsersOwn:
             raise RunFailure(problem, trace_of(error)) from None
         if flaw := pool.flaw_in(crew):
             raise RunFailure(f"the policy {self._name} returned no crew, as {flaw}; mend it")
-        return Choice(state=State.of(pool), choice=sorted(crew))
+        return CrewChoice(state=CrewState.of(pool), choice=sorted(crew))
 
 
 def make_selector(

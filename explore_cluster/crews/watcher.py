@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from explore_cluster.crews.roster import ChurnKind, Roster
-from explore_cluster.fleet.survey import Fleet, Node
+from explore_cluster.fleet.store.survey import Fleet, Node
 
 # After an outage of Redis every node is briefly silent. So silence counts as death only once we
 # have watched for this long without as long a gap, or have doubted the node for this long.

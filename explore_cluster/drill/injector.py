@@ -15,19 +15,19 @@ from pathlib import Path
 
 import psutil
 
-from explore_cluster.drill.schedule import COORDINATOR, REDIS, Fault, Kind
-from explore_cluster.fleet.local import LocalCluster
-from explore_cluster.fleet.processes import Child, module_command
-from explore_cluster.fleet.settings import NodeSettings, child_environment
-from explore_cluster.fleet.store import Store
-from explore_cluster.fleet.survey import ANY_QUEUE
+from explore_cluster.drill.schedule import COORDINATOR, REDIS, Fault, FaultKind
+from explore_cluster.fleet.local.cluster import LocalCluster
+from explore_cluster.fleet.protocol.settings import NodeSettings, child_environment
+from explore_cluster.fleet.runner.child import Child, module_command
+from explore_cluster.fleet.store.connection import Store
+from explore_cluster.fleet.store.survey import ANY_QUEUE
 
 Undo = Callable[[], None]
 _DEMOTED = "redis-demoted"
 
 
 @dataclass(frozen=True)
-class Setup:
+class DrillSetup:
     """An experiment, and the fleet that it is drilled on."""
 
     file: Path
@@ -46,7 +46,7 @@ class Setup:
 class Injector(LocalCluster):
     """Unlike a plain local cluster, it revives nothing until a fault is undone."""
 
-    def __init__(self, setup: Setup, home: Path) -> None:
+    def __init__(self, setup: DrillSetup, home: Path) -> None:
         super().__init__(home)
         self.setup = setup
         self._killed: set[str] = set()
@@ -113,11 +113,11 @@ class Injector(LocalCluster):
     def strike(self, fault: Fault) -> Undo | None:
         """Returns what ends the fault, or None if there is nothing to strike yet."""
         with contextlib.suppress(psutil.NoSuchProcess, ProcessLookupError):
-            if fault.kind is Kind.FLUSH_REDIS:
+            if fault.kind is FaultKind.FLUSH_REDIS:
                 return self._flush()
-            if fault.kind is Kind.FULL_REDIS:
+            if fault.kind is FaultKind.FULL_REDIS:
                 return self._exhaust_memory()
-            if fault.kind is Kind.FAILOVER:
+            if fault.kind is FaultKind.FAILOVER:
                 return self._fail_over()
             if fault.kind.strikes_inside_a_node:
                 return self._strike_inside(fault)

@@ -11,7 +11,7 @@ REDIS, COORDINATOR = "redis", "coordinator"
 _SHORTEST_OUTAGE, _LONGEST_OUTAGE = 0.2, 2.5
 
 
-class Kind(StrEnum):
+class FaultKind(StrEnum):
     KILL_NODE = "kill-node"
     FREEZE_NODE = "freeze-node"
     KILL_SLOT = "kill-slot"
@@ -31,7 +31,7 @@ class Kind(StrEnum):
 
     @property
     def victim(self) -> str:
-        return REDIS if self is Kind.FAILOVER else self.partition("-")[2]
+        return REDIS if self is FaultKind.FAILOVER else self.partition("-")[2]
 
     @property
     def strikes_inside_a_node(self) -> bool:
@@ -40,11 +40,11 @@ class Kind(StrEnum):
     @property
     def lasts(self) -> bool:
         """Whether the drill must undo it. What a node replaces by itself, the drill does not."""
-        return self not in (Kind.KILL_SLOT, Kind.KILL_RUNNER, Kind.FLUSH_REDIS)
+        return self not in (FaultKind.KILL_SLOT, FaultKind.KILL_RUNNER, FaultKind.FLUSH_REDIS)
 
 
 class Fault(BaseModel):
-    kind: Kind
+    kind: FaultKind
     target: str
     """A node's name, or `redis` or `coordinator`."""
     due_seconds: float
@@ -54,7 +54,7 @@ class Fault(BaseModel):
 
 def draw_schedule(
     seed: int,
-    kinds: Collection[Kind],
+    kinds: Collection[FaultKind],
     nodes: Sequence[str],
     *,
     count: int,
@@ -64,7 +64,7 @@ def draw_schedule(
     """One fault in each of `count` equal parts of a time. Each kind comes before any repeats."""
     rng, faults = random.Random(seed), []
     start, part = between[0], (between[1] - between[0]) / count
-    deck: list[Kind] = []
+    deck: list[FaultKind] = []
     for index in range(count):
         deck = deck or rng.sample(sorted(kinds), len(kinds))
         kind, node = deck.pop(), rng.choice(nodes)

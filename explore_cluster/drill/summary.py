@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 from rich.console import RenderableType
 
-from explore_cluster.drill.comparing import Difference
-from explore_cluster.drill.drilling import DrillReport
+from explore_cluster.base.text import count, duration
+from explore_cluster.drill.comparison import Difference
+from explore_cluster.drill.drill import DrillReport
 from explore_cluster.drill.trial import Strike
 from explore_cluster.reports.crews import crew_parts, rebuild_parts
 from explore_cluster.reports.terminal import line, table
-from explore_cluster.text import count, duration
 
 _COLUMNS = (">at", "fault", "target", ">lasted", ">units redone", ">redone after", ">back after")
 

@@ -7,13 +7,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from explore_cluster.drill.injector import Injector, Setup, Undo
-from explore_cluster.drill.records import setbacks_by_unit
-from explore_cluster.drill.schedule import COORDINATOR, REDIS, Fault, Kind
-from explore_cluster.errors import ExploreClusterError
-from explore_cluster.fleet.store import Store, Unreachable
-from explore_cluster.fleet.survey import Fleet, RunInFleet, survey_fleet, survey_work
-from explore_cluster.runs.directory import RunDirectory
+from explore_cluster.base.errors import ExploreClusterError
+from explore_cluster.drill.injector import DrillSetup, Injector, Undo
+from explore_cluster.drill.schedule import COORDINATOR, REDIS, Fault, FaultKind
+from explore_cluster.fleet.store.connection import Store, Unreachable
+from explore_cluster.fleet.store.survey import Fleet, RunInFleet, survey_fleet, survey_work
+from explore_cluster.reports.readers import reader_of
+from explore_cluster.runs.storage.directory import RunDirectory
 
 _LOOK_SECONDS = 0.05
 # A setback this many leases after a fault has ended is not put down to it.
@@ -44,7 +44,7 @@ class _Ongoing:
     @property
     def starts_a_client(self) -> bool:
         """A node or a coordinator outlasts an outage of Redis, but refuses to start in one."""
-        return self.strike.kind in (Kind.KILL_NODE, Kind.KILL_COORDINATOR)
+        return self.strike.kind in (FaultKind.KILL_NODE, FaultKind.KILL_COORDINATOR)
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class _View:
 
 
 def run_trial(
-    setup: Setup,
+    setup: DrillSetup,
     run_dir: Path,
     schedule: Sequence[Fault] = (),
     watch: Callable[[Injector], None] = lambda _: None,
@@ -130,7 +130,7 @@ class _Trial:
 
     def count_redone_units(self, directory: RunDirectory) -> None:
         """Put each setback that the run recorded down to the fault that caused it, if one did."""
-        for setbacks, began in setbacks_by_unit(directory) if self.strikes else ():
+        for setbacks, began in reader_of(directory).setbacks() if self.strikes else ():
             causes = (
                 self._cause(each.node, each.kind, self._seconds(each.at)) for each in setbacks
             )
@@ -142,7 +142,7 @@ class _Trial:
 
     def _cause(self, node: str, kind: str, at: float) -> Strike | None:
         for strike in reversed(self.strikes):
-            effect = "crashed" if strike.kind is Kind.KILL_RUNNER else "lost"
+            effect = "crashed" if strike.kind is FaultKind.KILL_RUNNER else "lost"
             span = strike.outage_seconds + _BLAME_LEASES * self._store.lease
             if (strike.target, effect) == (node, kind) and 0 <= at - strike.at_seconds <= span:
                 return strike

@@ -3,9 +3,10 @@
 import shutil
 from pathlib import Path
 
-from explore_cluster.errors import InputError
-from explore_cluster.inputs import suggest
-from explore_cluster.runs.kinds import KINDS, Kind
+from explore_cluster.base.errors import InputError
+from explore_cluster.base.inputs import suggest
+from explore_cluster.runs.kind import Kind
+from explore_cluster.runs.registry import KINDS
 
 
 def find_example(name: str) -> tuple[Kind, Path]:

@@ -16,33 +16,20 @@ from celery.app.trace import setup_worker_optimizations
 from celery.worker import WorkController
 from celery.worker.consumer import Consumer
 from kombu.transport.redis import Channel
-from pydantic import BaseModel
 
-from explore_cluster.fleet import probes
-from explore_cluster.fleet.address import Address
-from explore_cluster.fleet.celery_app import (
+from explore_cluster.base.logs import log_to_stderr
+from explore_cluster.fleet.protocol.messages import CONFIG_VARIABLE, ConsumerConfig
+from explore_cluster.fleet.slot.slot import Slot, UnitsFailed
+from explore_cluster.fleet.store import probes
+from explore_cluster.fleet.store.address import Address
+from explore_cluster.fleet.store.celery_app import (
     PROBE_TASK,
     RUN_TASK,
     SLOT_PROBE_TASK,
     make_app,
     queue_name,
 )
-from explore_cluster.fleet.slot import Slot, UnitsFailed
-from explore_cluster.fleet.store import Store
-from explore_cluster.fleet.workspace import Workspace
-from explore_cluster.logs import log_to_stderr
-
-BRIEF_VARIABLE = "EXPLORE_CLUSTER_CONSUMER_BRIEF"
-
-
-class Brief(BaseModel):
-    """What the supervisor tells its Celery worker."""
-
-    node: str
-    incarnation: str
-    slots: int
-    owns: list[str]
-    workspace: Workspace
+from explore_cluster.fleet.store.connection import Store
 
 
 class _Consumer(Consumer):  # type: ignore[misc]
@@ -63,10 +50,10 @@ class _Consumer(Consumer):  # type: ignore[misc]
 
 
 def main() -> None:
-    brief = Brief.model_validate_json(os.environ.pop(BRIEF_VARIABLE))
+    config = ConsumerConfig.model_validate_json(os.environ.pop(CONFIG_VARIABLE))
     address = Address.given(None)
     assert address is not None
-    log_to_stderr(address.scrub, node=brief.node)
+    log_to_stderr(address.scrub, node=config.node)
     # The supervisor reports an outage in one line. Celery would add tracebacks at every retry.
     logging.getLogger("celery.worker.consumer").setLevel(logging.ERROR)
     logging.getLogger("kombu").setLevel(logging.ERROR)
@@ -78,13 +65,13 @@ def main() -> None:
     @functools.cache  # first called in the prefork child
     def this_slot() -> Slot:
         return Slot(
-            Store(address, f"node {brief.node}"),
-            brief.workspace,
-            node=brief.node,
-            incarnation=brief.incarnation,
+            Store(address, f"node {config.node}"),
+            config.workspace,
+            node=config.node,
+            incarnation=config.incarnation,
             index=current_process().index,
-            owns=brief.owns,
-            slots=brief.slots,
+            owns=config.owns,
+            slots=config.slots,
         )
 
     def run(unit: str, token: str) -> dict[str, int]:
@@ -98,15 +85,15 @@ def main() -> None:
     app.store = Store(address)
     app.task(name=RUN_TASK, throws=(UnitsFailed,))(run)
     app.task(name=SLOT_PROBE_TASK, send_events=False)(answer_probe)
-    hostname = f"{brief.node}@{socket.gethostname()}"
+    hostname = f"{config.node}@{socket.gethostname()}"
     setup_worker_optimizations(app, hostname)
     WorkController(
         app=app,
         hostname=hostname,
         pool_cls="prefork",
         consumer_cls=_Consumer,
-        concurrency=brief.slots,
-        queues=[queue_name(brief.node)],
+        concurrency=config.slots,
+        queues=[queue_name(config.node)],
         without_gossip=True,
         without_mingle=True,
     ).start()

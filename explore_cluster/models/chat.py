@@ -3,6 +3,7 @@
 import random
 from time import monotonic, sleep
 
+from explore_cluster.base.text import count
 from explore_cluster.models.errors import ModelError, ModelUnavailable
 from explore_cluster.models.exchange import Failure, Request
 from explore_cluster.models.prices import cost_of, worst_cost
@@ -10,9 +11,8 @@ from explore_cluster.models.prompt import Prompt
 from explore_cluster.models.reasoning import answer_in
 from explore_cluster.models.reply import Reply
 from explore_cluster.models.table import Hosted
-from explore_cluster.runs.reserving import Reserver
-from explore_cluster.runs.spend import Kind, Tokens
-from explore_cluster.text import count
+from explore_cluster.runs.caps import CallKind, Tokens
+from explore_cluster.runs.spend.reservations import Reserver
 
 _FIRST_PAUSE_SECONDS = 0.5
 _LONGEST_PAUSE_SECONDS = 30
@@ -21,7 +21,7 @@ _LONGEST_ID = 200
 
 class Call:
     def __init__(
-        self, name: str, table: Hosted, prompt: Prompt, reserver: Reserver, kind: Kind
+        self, name: str, table: Hosted, prompt: Prompt, reserver: Reserver, kind: CallKind
     ) -> None:
         if problem := table.endpoint.key_problem():
             raise ModelError(f"models.{name}: {problem}")

@@ -5,19 +5,19 @@ from decimal import Decimal
 
 from pydantic import JsonValue
 
-from explore_cluster.inputs import suggest
+from explore_cluster.base.inputs import suggest
 from explore_cluster.models.prompt import Messages, Prompt
 from explore_cluster.models.reasoning import answer_in
 from explore_cluster.models.reply import Reply
 from explore_cluster.models.table import Script, Table, check_extra_body
-from explore_cluster.runs.reserving import Account, Line, Reserver
-from explore_cluster.runs.spend import Kind, Tokens
+from explore_cluster.runs.caps import CallKind, Tokens
+from explore_cluster.runs.spend.reservations import Account, LimiterChannel, Reserver
 
 _END_OF_SCRIPT = "<finish>the script has ended</finish>"
 
 
 class Model:
-    def __init__(self, name: str, table: Table, reserver: Reserver, kind: Kind) -> None:
+    def __init__(self, name: str, table: Table, reserver: Reserver, kind: CallKind) -> None:
         self._name, self._table, self._reserver, self._kind = name, table, reserver, kind
         script = table if isinstance(table, Script) else None
         self._replies = iter(script.replies if script else ())
@@ -28,7 +28,7 @@ class Model:
         system: str | None,
         messages: Messages,
         *,
-        kind: Kind | None = None,
+        kind: CallKind | None = None,
         extra_body: Mapping[str, JsonValue] | None = None,
     ) -> Reply:
         """Ask the model. A message's `content` is text, or a list of text and image parts.
@@ -44,7 +44,7 @@ class Model:
         table = self._table.model_copy(update={"extra_body": body})
         return Call(self._name, table, prompt, self._reserver, kind).make()
 
-    def _replay(self, kind: Kind) -> Reply:
+    def _replay(self, kind: CallKind) -> Reply:
         with self._reserver.attempt(self._name, kind, 0, Decimal(0)) as closing:
             closing.ending = "scripted"
         verifying = kind == "verifier"
@@ -60,9 +60,9 @@ class Models(Mapping[str, Model]):
     def __init__(
         self,
         tables: Mapping[str, Table],
-        line: Line,
+        line: LimiterChannel,
         account: Account,
-        kind: Kind,
+        kind: CallKind,
         *,
         in_unit: bool = False,
     ) -> None:

@@ -16,7 +16,7 @@ from pydantic import (
     WrapValidator,
 )
 
-from explore_cluster.runs.spend import Tokens
+from explore_cluster.runs.caps import Tokens
 
 
 # A field that cannot be read counts as absent. Refusing the reply would only buy it again.

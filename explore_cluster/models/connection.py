@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 import httpx2
 
-from explore_cluster.fleet.endpoints import Endpoint
+from explore_cluster.fleet.protocol.endpoints import Endpoint
 from explore_cluster.models.errors import ModelError
 
 _OPENAI_URL = "https://api.openai.com/v1"

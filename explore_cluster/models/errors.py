@@ -1,6 +1,6 @@
 """How a call to a model fails. No message holds a key."""
 
-from explore_cluster.errors import ExploreClusterError
+from explore_cluster.base.errors import ExploreClusterError
 
 
 class ModelError(ExploreClusterError):

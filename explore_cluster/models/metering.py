@@ -2,11 +2,11 @@
 
 from collections.abc import Collection, Mapping
 
-from explore_cluster.errors import InputError
-from explore_cluster.fleet.program import Program, ProgramModel
+from explore_cluster.base.errors import InputError
+from explore_cluster.fleet.protocol.program import Program, ProgramModel
 from explore_cluster.models.prices import cost_of
 from explore_cluster.models.table import Hosted, Script, Table
-from explore_cluster.runs.spend import Caps, Tokens
+from explore_cluster.runs.caps import Caps, Tokens
 
 
 def check_prices(tables: Mapping[str, Table], caps: Collection[Caps]) -> None:

@@ -4,7 +4,7 @@ import contextlib
 from decimal import Decimal
 
 from explore_cluster.models.table import Hosted
-from explore_cluster.runs.spend import Tokens
+from explore_cluster.runs.caps import Tokens
 
 _USUAL_TIERS = ("default", "priority")
 """A project's settings or the provider's load may give a request either, whatever it asked for."""

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ValidationError
 
-from explore_cluster.inputs import problems
+from explore_cluster.base.inputs import problems
 from explore_cluster.models.table import Hosted
 
 Part = Mapping[str, Any]

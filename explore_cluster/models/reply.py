@@ -2,7 +2,7 @@
 
 from pydantic import BaseModel
 
-from explore_cluster.runs.spend import Tokens
+from explore_cluster.runs.caps import Tokens
 
 
 class Reply(BaseModel):

@@ -13,9 +13,9 @@ from pydantic import (
     model_validator,
 )
 
-from explore_cluster.errors import InputError
-from explore_cluster.fleet.endpoints import BaseUrl, Endpoint, Variable
-from explore_cluster.inputs import Options, read_toml
+from explore_cluster.base.errors import InputError
+from explore_cluster.base.inputs import Options, read_toml
+from explore_cluster.fleet.protocol.endpoints import BaseUrl, Endpoint, Variable
 
 _Price = Annotated[float, Field(ge=0, le=1e9)]
 _GROK_REASONING_TOKENS = 128_000

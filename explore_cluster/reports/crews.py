@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING
 
 from rich.console import RenderableType
 
+from explore_cluster.base.text import count, duration, shortened
 from explore_cluster.crews.history import CrewResult, Rebuild
 from explore_cluster.reports.terminal import line, spend_parts, table
-from explore_cluster.text import count, duration, shortened
 
 if TYPE_CHECKING:
-    from explore_cluster.crews.replaying import ReplayResult
+    from explore_cluster.crews.replay import ReplayResult
 
 _MOST_REBUILDS = 20
 _WIDEST_CREW = 60

@@ -4,13 +4,14 @@ from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from explore_cluster.arms.drafting import label_of
-from explore_cluster.errors import InputError
-from explore_cluster.fleet import blobs
-from explore_cluster.fleet.control import unknown_run
-from explore_cluster.fleet.program import Program
-from explore_cluster.fleet.store import Store
-from explore_cluster.fleet.survey import (
+from explore_cluster.base.errors import InputError
+from explore_cluster.base.inputs import suggest
+from explore_cluster.fleet.client.control import unknown_run
+from explore_cluster.fleet.protocol.program import Program
+from explore_cluster.fleet.protocol.units import PlanOptions, label_of, shown_key
+from explore_cluster.fleet.store import blobs
+from explore_cluster.fleet.store.connection import Store
+from explore_cluster.fleet.store.survey import (
     Fleet,
     RunInFleet,
     UnitInFleet,
@@ -20,12 +21,10 @@ from explore_cluster.fleet.survey import (
     survey_work,
     unfinished_units,
 )
-from explore_cluster.fleet.units import Terms, shown_key
-from explore_cluster.inputs import suggest
 from explore_cluster.reports.readers import reader_of
 from explore_cluster.reports.stories import Names, Past, Present, Story
 from explore_cluster.reports.target import Target
-from explore_cluster.runs.crewing import pinned_outside
+from explore_cluster.runs.loop.crews import pinned_outside
 from explore_cluster.runs.progress import Progress
 
 _MOST_PAST = 1000
@@ -69,10 +68,10 @@ def _in_fleet(store: Store, target: Target, labels: set[str]) -> Iterator[Presen
         return
     scene = _Scene(fleet, work, run, join_command(store.address, program.code))
     for name, plan in run.plans.items():
-        label = plan.terms.label
+        label = plan.plan_options.label
         place = label | {"arm_key": label.get("arm")}
         for unit in unfinished_units(store, name, labels):
-            state = scene.state_of(unit, plan.terms)
+            state = scene.state_of(unit, plan.plan_options)
             yield Present.model_validate(unit.model_dump() | place | {"state": state})
 
 
@@ -85,7 +84,7 @@ class _Scene:
     run: RunInFleet
     join: str
 
-    def state_of(self, unit: UnitInFleet, terms: Terms) -> str:
+    def state_of(self, unit: UnitInFleet, plan_options: PlanOptions) -> str:
         if unit.node:
             seconds = max(0, self.fleet.now - (unit.granted or 0)) / 1000
             return f"running on node {unit.node} for {seconds:.1f} s"
@@ -95,31 +94,35 @@ class _Scene:
             return "waits because the run is paused"
         if self.fleet.quiet:
             return "waits while nodes reconnect, as Redis is new or was away"
-        if hindrance := self.fleet.hindrance(self.run.program, unit.queue, unit.keys, self.join):
-            return f"waits: {hindrance.reason}"
-        if terms.confined:
-            if not (crew := self._crew_of(terms)):
+        if blocked_reason := self.fleet.blocked_reason(
+            self.run.program, unit.queue, unit.keys, self.join
+        ):
+            return f"waits: {blocked_reason.reason}"
+        if plan_options.confined:
+            if not (crew := self._crew_of(plan_options)):
                 return "waits because its arm has no crew"
-            if hindrance := pinned_outside(self.fleet, crew, unit.keys):
-                return f"waits: {hindrance.reason}"
+            if blocked_reason := pinned_outside(self.fleet, crew, unit.keys):
+                return f"waits: {blocked_reason.reason}"
         holders = {key: held for held in self.work.running.values() for key in held.keys}
         for key in unit.keys:
             if holder := holders.get(key):
                 held = f"which item {holder.label} holds on node {holder.node}"
                 return f"waits for key {shown_key(key)}, {held}"
-        if terms.limit and self._running_in(terms.share) >= terms.limit:
-            return f"waits because its arm is at its worker_count of {terms.limit}"
+        if plan_options.limit and self._running_in(plan_options.share) >= plan_options.limit:
+            return f"waits because its arm is at its worker_count of {plan_options.limit}"
         for key in unit.keys:
             if owner := self.fleet.owners.get(key):
                 return f"waits for a free slot on node {owner}, which owns {key}"
-        if terms.confined:
-            return f"waits for a free slot in its crew: {', '.join(self._crew_of(terms))}"
+        if plan_options.confined:
+            return f"waits for a free slot in its crew: {', '.join(self._crew_of(plan_options))}"
         return f"waits for a free slot on queue {unit.queue}"
 
-    def _crew_of(self, terms: Terms) -> list[str]:
+    def _crew_of(self, plan_options: PlanOptions) -> list[str]:
         tracks = Progress.model_validate_json(self.run.progress).tracks
-        return next((t.crew for t in tracks if t.crew and t.label.get("arm") == terms.share), [])
+        return next(
+            (t.crew for t in tracks if t.crew and t.label.get("arm") == plan_options.share), []
+        )
 
     def _running_in(self, share: str) -> int:
-        plans = {name for name, plan in self.run.plans.items() if plan.terms.share == share}
+        plans = {name for name, plan in self.run.plans.items() if plan.plan_options.share == share}
         return sum(unit.plan in plans for unit in self.work.running.values())

@@ -5,10 +5,10 @@ import json
 from pathlib import Path
 from typing import TextIO
 
-from explore_cluster.errors import InputError
+from explore_cluster.base.errors import InputError
+from explore_cluster.base.text import spreadsheet_cell
 from explore_cluster.reports.readers import reader_of
-from explore_cluster.runs.directory import RunDirectory
-from explore_cluster.text import spreadsheet_cell
+from explore_cluster.runs.storage.directory import RunDirectory
 
 _MAX_COLUMNS = 2000
 
@@ -34,11 +34,11 @@ def write_csv(directory: RunDirectory, output: TextIO) -> None:
 
 def write_tree(directory: RunDirectory, folder: Path, candidate: str | None) -> str:
     """Write a candidate's tree, by default the champion's. Returns the candidate's id."""
-    name, tree = reader_of(directory).tree(candidate)
+    name, write = reader_of(directory).tree(candidate)
     try:
         if folder.exists() and any(folder.iterdir()):
             raise InputError(f"{folder} is not empty; give --tree a new folder")
-        tree.write(folder)
+        write(folder)
     except OSError as error:
         raise InputError(f"cannot write to {folder}: {error.strerror}; choose another") from None
     return name

@@ -7,8 +7,8 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from explore_cluster.errors import ExploreClusterError, InputError
-from explore_cluster.runs.directory import RunDirectory, ShownStatus
+from explore_cluster.base.errors import ExploreClusterError, InputError
+from explore_cluster.runs.storage.directory import RunDirectory, ShownStatus
 
 _DEEPEST = 3
 

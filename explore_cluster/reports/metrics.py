@@ -9,9 +9,9 @@ from prometheus_client import CollectorRegistry, generate_latest, start_http_ser
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from explore_cluster.errors import ExploreClusterError, InputError
-from explore_cluster.fleet.store import Store
-from explore_cluster.logs import log_to_stderr
+from explore_cluster.base.errors import ExploreClusterError, InputError
+from explore_cluster.base.logs import log_to_stderr
+from explore_cluster.fleet.store.connection import Store
 from explore_cluster.reports.spend import spend_samples
 from explore_cluster.reports.status import Status, read_status
 from explore_cluster.reports.target import Target

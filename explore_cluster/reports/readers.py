@@ -1,21 +1,23 @@
-"""What a kind of run supplies so that its directory can be read. `runs.kinds` names each one."""
+"""What a kind of run supplies so that its directory can be read. Its `Kind` names the class."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from explore_cluster.errors import InputError
-from explore_cluster.fleet.imports import load_plugin
-from explore_cluster.runs.directory import RunDirectory
-from explore_cluster.runs.kinds import KINDS
-from explore_cluster.runs.manifest import Manifest
+from explore_cluster.base.errors import InputError
+from explore_cluster.base.plugins import load_plugin
+from explore_cluster.reports.results import RunResult
+from explore_cluster.runs.registry import KINDS
+from explore_cluster.runs.spend.audit import with_latest_spend
+from explore_cluster.runs.storage.directory import RunDirectory
+from explore_cluster.runs.storage.manifest import Manifest
 
 if TYPE_CHECKING:
-    from explore_cluster.optimize.trees import Tree
+    from explore_cluster.reports.checks import Verified
+    from explore_cluster.reports.drilled import ComparedTrack, UnitSetbacks
     from explore_cluster.reports.html.page import Page
-    from explore_cluster.reports.results import RunResult
     from explore_cluster.reports.stories import Names, Past, Present
-    from explore_cluster.reports.verify import Verified
 
 Rows = Callable[[], Iterator[dict[str, Any]]]
 
@@ -30,7 +32,7 @@ class Reader(ABC):
         self.directory, self.manifest = directory, manifest
 
     @abstractmethod
-    def result(self) -> "RunResult": ...
+    def result(self) -> RunResult: ...
 
     @abstractmethod
     def rows(self) -> Rows:
@@ -52,8 +54,16 @@ class Reader(ABC):
     def planned(self, item: str, names: "Names") -> Iterable[tuple["Present", str]]:
         """The item's places in saved plans, each with its unit's label."""
 
-    def tree(self, candidate: str | None) -> tuple[str, "Tree"]:
-        """A candidate's id and tree, by default the champion's."""
+    @abstractmethod
+    def compared_tracks(self) -> list["ComparedTrack"]:
+        """The records that `drill` expects to be the same with and without faults."""
+
+    @abstractmethod
+    def setbacks(self) -> Iterable["UnitSetbacks"]:
+        """For each unit, its attempts that did not count."""
+
+    def tree(self, candidate: str | None) -> tuple[str, Callable[[Path], None]]:
+        """The id of a candidate, by default the champion, and what writes its files to a folder."""
         raise InputError(f"{self.directory.path} is no search, so it has no tree to write")
 
 
@@ -61,3 +71,9 @@ def reader_of(directory: RunDirectory) -> Reader:
     manifest = directory.read_manifest()
     reader: Reader = load_plugin(KINDS[manifest.kind].reader)(directory, manifest)
     return reader
+
+
+def read_result(directory: RunDirectory) -> RunResult:
+    reader = reader_of(directory)
+    reader.manifest = with_latest_spend(directory, reader.manifest)
+    return reader.result()

@@ -9,11 +9,11 @@ from typing import Any, Self
 from pydantic import BaseModel
 from rich.console import RenderableType
 
-from explore_cluster.reports.readers import Reader, reader_of
-from explore_cluster.runs.audit import with_latest_spend
-from explore_cluster.runs.directory import RunDirectory, ShownStatus
-from explore_cluster.runs.kinds import KindName
-from explore_cluster.runs.spend import Spend
+from explore_cluster.base.plugins import load_plugin
+from explore_cluster.runs.caps import Spend
+from explore_cluster.runs.registry import KINDS, KindName
+from explore_cluster.runs.storage.directory import RunDirectory, ShownStatus
+from explore_cluster.runs.storage.manifest import Manifest
 
 
 class RunResult(BaseModel):
@@ -32,9 +32,8 @@ class RunResult(BaseModel):
     spend: Spend
 
     @classmethod
-    def _read(cls, reader: Reader, **own: object) -> Self:
+    def _read(cls, directory: RunDirectory, manifest: Manifest, /, **own: object) -> Self:
         """A result from the manifest, and the fields that the kind adds."""
-        directory, manifest = reader.directory, reader.manifest
         shown = {
             "run_dir": directory.path,
             "status": directory.shown_status(manifest),
@@ -44,7 +43,10 @@ class RunResult(BaseModel):
 
     def records(self) -> Iterator[dict[str, Any]]:
         """Every record in fold order, as `export` prints it. They are read from disk as needed."""
-        return reader_of(RunDirectory(self.run_dir)).rows()()
+        directory = RunDirectory(self.run_dir)
+        reader = load_plugin(KINDS[self.kind].reader)(directory, directory.read_manifest())
+        rows: Iterator[dict[str, Any]] = reader.rows()()
+        return rows
 
     @abstractmethod
     def _verdict(self) -> str:
@@ -59,9 +61,3 @@ class RunResult(BaseModel):
         shown = {"run_dir": str(self.run_dir), "status": self.status, "reason": self.reason}
         shown |= {"error": self.error, "verdict": self._verdict()}
         return [(name, value) for name, value in shown.items() if value]
-
-
-def read_result(directory: RunDirectory) -> RunResult:
-    reader = reader_of(directory)
-    reader.manifest = with_latest_spend(directory, reader.manifest)
-    return reader.result()

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from decimal import Decimal
 
-from explore_cluster.runs.spend import Figures, Spend
-from explore_cluster.text import count, number
+from explore_cluster.base.text import count, number
+from explore_cluster.runs.caps import Figures, Spend
 
 
 @dataclass(frozen=True)

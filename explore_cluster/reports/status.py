@@ -7,10 +7,11 @@ from datetime import UTC, datetime, timedelta
 
 from pydantic import BaseModel
 
-from explore_cluster.errors import InputError
-from explore_cluster.fleet.control import unknown_run
-from explore_cluster.fleet.store import Incompatible, Store, StoreError
-from explore_cluster.fleet.survey import (
+from explore_cluster.base.errors import InputError
+from explore_cluster.fleet.client.control import unknown_run
+from explore_cluster.fleet.protocol.units import shown_key
+from explore_cluster.fleet.store.connection import Incompatible, Store, StoreError
+from explore_cluster.fleet.store.survey import (
     ANY_QUEUE,
     Fleet,
     Node,
@@ -20,11 +21,10 @@ from explore_cluster.fleet.survey import (
     survey_fleet,
     survey_work,
 )
-from explore_cluster.fleet.units import shown_key
 from explore_cluster.reports.target import Target
-from explore_cluster.runs.audit import with_latest_spend
-from explore_cluster.runs.directory import RunDirectory
 from explore_cluster.runs.progress import Progress
+from explore_cluster.runs.spend.audit import with_latest_spend
+from explore_cluster.runs.storage.directory import RunDirectory
 
 
 class NodeStatus(BaseModel):

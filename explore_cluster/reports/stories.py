@@ -4,9 +4,9 @@ from abc import abstractmethod
 
 from pydantic import BaseModel, SerializeAsAny
 
-from explore_cluster.fleet.units import Setback
-from explore_cluster.runs.directory import RunDirectory
-from explore_cluster.runs.manifest import Manifest
+from explore_cluster.fleet.protocol.units import Setback
+from explore_cluster.runs.storage.directory import RunDirectory
+from explore_cluster.runs.storage.manifest import Manifest
 
 _MOST_NAMES = 5000
 
@@ -19,7 +19,7 @@ class Names(dict[str, None]):
             self[name] = None
 
 
-class Place(BaseModel):
+class EpochPlace(BaseModel):
     arm_key: str | None = None
     replicate: int | None = None
     epoch: int
@@ -29,7 +29,7 @@ class Place(BaseModel):
         return f"{arm}epoch {self.epoch}"
 
 
-class Past(Place):
+class Past(EpochPlace):
     execution_status: str
     node: str | None
     attempt: int
@@ -42,7 +42,7 @@ class Past(Place):
         """What came of it, in a few words."""
 
 
-class Present(Place):
+class Present(EpochPlace):
     state: str
     """In words: where it runs, or why it waits."""
     attempt: int | None = None

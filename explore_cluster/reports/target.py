@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from explore_cluster.errors import InputError
-from explore_cluster.fleet.address import Address
-from explore_cluster.fleet.settings import URL_VARIABLE
-from explore_cluster.fleet.store import Store
-from explore_cluster.runs.directory import RunDirectory
+from explore_cluster.base.errors import InputError
+from explore_cluster.fleet.protocol.settings import URL_VARIABLE
+from explore_cluster.fleet.store.address import Address
+from explore_cluster.fleet.store.connection import Store
+from explore_cluster.runs.storage.directory import RunDirectory
 
 log = logging.getLogger(__name__)
 

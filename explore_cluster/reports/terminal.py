@@ -7,15 +7,15 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from explore_cluster.fleet.survey import FULL_REASON
-from explore_cluster.fleet.units import Setback
+from explore_cluster.base.text import count, duration, number, printable
+from explore_cluster.fleet.protocol.units import Setback
+from explore_cluster.fleet.store.survey import FULL_REASON
 from explore_cluster.reports.results import RunResult
 from explore_cluster.reports.spend import has_calls, spend_line, spend_notes, spend_table
 from explore_cluster.reports.status import RunStatus, Status
 from explore_cluster.reports.stories import Story
+from explore_cluster.runs.caps import Spend
 from explore_cluster.runs.progress import Progress, TrackProgress
-from explore_cluster.runs.spend import Spend
-from explore_cluster.text import count, duration, number, printable
 
 _MOST_ROWS = 20
 

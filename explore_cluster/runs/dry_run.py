@@ -6,22 +6,22 @@ import time
 
 from pydantic import BaseModel
 
-from explore_cluster.fleet.address import Address
-from explore_cluster.fleet.handlers import home_queue
-from explore_cluster.fleet.local import default_slots, node_slots
-from explore_cluster.fleet.run_lease import RunLease
-from explore_cluster.fleet.store import Store
-from explore_cluster.fleet.survey import Coordinator, join_command
-from explore_cluster.runs import opening
-from explore_cluster.runs.crewing import crew_nodes
-from explore_cluster.runs.directory import RunDirectory
+from explore_cluster.fleet.client.run_lease import RunLease
+from explore_cluster.fleet.local.cluster import default_slots, node_slots
+from explore_cluster.fleet.protocol.built_ins import built_ins
+from explore_cluster.fleet.store.address import Address
+from explore_cluster.fleet.store.connection import Store
+from explore_cluster.fleet.store.survey import Coordinator, join_command
+from explore_cluster.runs import preflight
 from explore_cluster.runs.launch import Definition, Launch, Prepared
+from explore_cluster.runs.loop.crews import crew_nodes
 from explore_cluster.runs.progress import Minutes
+from explore_cluster.runs.storage.directory import RunDirectory
 
 _VERDICT_PATIENCE_SECONDS = 10
 
 
-class Candidate(BaseModel):
+class NodeForecast(BaseModel):
     name: str
     slots: int
     eligible: bool
@@ -33,7 +33,7 @@ class Forecast(BaseModel):
     resumes: bool
     total_minutes: Minutes
     """If every budget is used."""
-    nodes: list[Candidate]
+    nodes: list[NodeForecast]
     waiting: list[str]
 
 
@@ -42,16 +42,16 @@ def forecast(definition: Definition, launch: Launch) -> Forecast:
     stored = None
     if directory:
         directory.check_usable()
-        stored = opening.stored_manifest(directory, definition)
+        stored = preflight.stored_manifest(directory, definition)
     prepared = definition.prepare(directory if stored else None)
-    opening.check_fleet(launch, prepared)
+    preflight.check_fleet(launch, prepared)
     if directory and stored and stored.status != "passed":
-        opening.resumed_manifest(directory, stored, definition, prepared, launch)
+        preflight.resumed_manifest(directory, stored, definition, prepared, launch)
     nodes, waiting = _ask_fleet(launch.address, prepared, launch) if launch.address else ([], [])
     needed, eligible = crew_nodes(prepared), sum(node.eligible for node in nodes)
     if launch.local_slots or not launch.address:
         shares = node_slots(launch.local_slots or default_slots(), 0 if launch.address else needed)
-        nodes.append(Candidate(name="(this machine)", slots=sum(shares), eligible=True))
+        nodes.append(NodeForecast(name="(this machine)", slots=sum(shares), eligible=True))
         eligible += len(shares)
     if eligible < needed:
         waiting.append(f"the crews take {needed} nodes at once, and the fleet has {eligible}")
@@ -66,9 +66,9 @@ def forecast(definition: Definition, launch: Launch) -> Forecast:
 
 def _ask_fleet(
     address: Address, prepared: Prepared, launch: Launch
-) -> tuple[list[Candidate], list[str]]:
+) -> tuple[list[NodeForecast], list[str]]:
     routes = sorted(prepared.first_routes()) or [("default", ())]
-    program = opening.program_of(opening.new_run_id("dry run"), prepared)
+    program = preflight.program_of(preflight.new_run_id("dry run"), prepared)
     me = Coordinator(host=socket.gethostname(), pid=os.getpid(), place="")
     with Store(address) as store:
         lease = RunLease(store, program, prepared.bundle.contents, me)
@@ -89,11 +89,13 @@ def _ask_fleet(
         objections = [node.objection(name, queue) for queue in sorted({q for q, _ in routes})]
         reason = objections[0] if all(objections) else None
         nodes.append(
-            Candidate(name=node.name, slots=node.slots, eligible=not reason, reason=reason)
+            NodeForecast(name=node.name, slots=node.slots, eligible=not reason, reason=reason)
         )
     if launch.local_slots:  # Those nodes will join one queue, and own no key.
-        joined = home_queue(program)
+        joined = built_ins().home_queue(program.handler, program.code.plugins.values())
         routes = [(q, keys) for q, keys in routes if q != joined or fleet.owners.keys() & keys]
     join = join_command(address, program.code)
-    hindrances = (fleet.hindrance(name, queue, keys, join) for queue, keys in routes)
-    return nodes, sorted({hindrance.reason for hindrance in hindrances if hindrance})
+    blocked_reasons = (fleet.blocked_reason(name, queue, keys, join) for queue, keys in routes)
+    return nodes, sorted(
+        {blocked_reason.reason for blocked_reason in blocked_reasons if blocked_reason}
+    )

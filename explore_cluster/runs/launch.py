@@ -5,17 +5,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
-from explore_cluster.fleet.address import Address
-from explore_cluster.fleet.code import Bundle
-from explore_cluster.fleet.program import ProgramModel
-from explore_cluster.fleet.run_lease import RunLease
-from explore_cluster.runs.bookkeeper import Bookkeeper
-from explore_cluster.runs.changes import Leeway
-from explore_cluster.runs.directory import RunDirectory
-from explore_cluster.runs.kinds import KindName
-from explore_cluster.runs.manifest import Fields, Manifest
+from explore_cluster.fleet.client.run_lease import RunLease
+from explore_cluster.fleet.protocol.code import Bundle
+from explore_cluster.fleet.protocol.program import ProgramModel
+from explore_cluster.fleet.store.address import Address
+from explore_cluster.runs.caps import Caps
 from explore_cluster.runs.progress import Progress
-from explore_cluster.runs.spend import Caps
+from explore_cluster.runs.registry import KindName
+from explore_cluster.runs.resume_policy import ResumePolicy
+from explore_cluster.runs.spend.limiter import SpendLimiter
+from explore_cluster.runs.storage.directory import RunDirectory
+from explore_cluster.runs.storage.manifest import Fields, Manifest
 from explore_cluster.runs.tracks import Track
 
 
@@ -38,12 +38,13 @@ class Prepared(Protocol):
     settings: str
     traits: Fields
     metering: Metering
+    max_units_per_runner: int | None
 
     def first_routes(self) -> set[tuple[str, tuple[str, ...]]]:
         """The queues and keys that the first units would ask for."""
 
     def waves(
-        self, directory: RunDirectory, lease: RunLease, bookkeeper: Bookkeeper
+        self, directory: RunDirectory, lease: RunLease, limiter: SpendLimiter
     ) -> Sequence[Sequence[Track]]:
         """The run's tracks. Those of one wave run together."""
 
@@ -54,7 +55,7 @@ class Definition(Protocol):
     kind: KindName
     name: str
     fields: Fields
-    leeway: Leeway
+    resume_policy: ResumePolicy
     longest_minutes: float
     """Infinite if the experiment has no budget of time."""
 

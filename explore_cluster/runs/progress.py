@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, BaseModel
 
-from explore_cluster.runs.spend import Spend
+from explore_cluster.runs.caps import Spend
 
 Minutes = Annotated[float | None, AfterValidator(lambda time: None if time == math.inf else time)]
 """None where there is no budget of time, as JSON has no infinity."""

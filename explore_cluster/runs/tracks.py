@@ -6,8 +6,8 @@ from typing import Any, Protocol, runtime_checkable
 
 from pydantic import BaseModel, JsonValue
 
-from explore_cluster.errors import ExploreClusterError
-from explore_cluster.fleet.units import Result, Terms, Unit
+from explore_cluster.base.errors import ExploreClusterError
+from explore_cluster.fleet.protocol.units import PlanOptions, Result, Unit
 
 
 class RunFailure(ExploreClusterError):
@@ -59,7 +59,7 @@ class Checkpoint(BaseModel):
 
 
 @dataclass(frozen=True)
-class Landing:
+class EpochResults:
     """An epoch at its boundary. A unit that has no result was skipped."""
 
     plan: Plan
@@ -82,7 +82,7 @@ class Track(Protocol):
     budget_seconds: float
     """It may be infinite."""
     epochs_in_flight: int
-    terms: Terms
+    plan_options: PlanOptions
 
     def restore(self, checkpoint: Checkpoint) -> None:
         """Go on from a checkpoint."""
@@ -94,7 +94,7 @@ class Track(Protocol):
         should first wait a moment, as the loop then has nothing else to wait on.
         """
 
-    def fold(self, landing: Landing) -> Folded: ...
+    def fold(self, epoch_results: EpochResults) -> Folded: ...
 
     def conclude(self, stop: Stop) -> Stop:
         """Every plan is folded. Returns `stop`, or a failure if the track ended in an outage."""

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from explore_cluster import run_arms
-from explore_cluster.fleet.installing import require_server
+from explore_cluster.fleet.local.installing import require_server
 
 PEERS = Path(__file__).with_name("peers")
 ONLY_LOOPBACK = [

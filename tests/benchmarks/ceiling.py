@@ -11,7 +11,7 @@ import time
 from collections import deque
 from pathlib import Path
 
-from explore_cluster.fleet.survey import survey_fleet, survey_work
+from explore_cluster.fleet.store.survey import survey_fleet, survey_work
 from tests.support.lab import Lab, items
 from tests.support.scripts import Scripts
 

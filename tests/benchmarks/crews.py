@@ -8,7 +8,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from explore_cluster.crews.replaying import replay
+from explore_cluster.crews.replay import replay
 from explore_cluster.crews.scenario import read_scenario
 from tests.support.replays import replayed, twelve_nodes, write_replay
 

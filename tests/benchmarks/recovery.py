@@ -11,7 +11,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from explore_cluster.fleet.settings import FleetSettings
+from explore_cluster.fleet.protocol.settings import FleetSettings
 from tests.support.lab import Lab
 from tests.support.stages import Stages
 

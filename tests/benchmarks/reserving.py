@@ -10,7 +10,7 @@ import statistics
 import tempfile
 from pathlib import Path
 
-from explore_cluster.text import count
+from explore_cluster.base.text import count
 from tests.support.lab import Lab, items
 from tests.support.provider import Provider
 

@@ -16,7 +16,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from explore_cluster.fleet.companion import Noticeboard
+from explore_cluster.fleet.protocol.sidecar import SidecarChannel
 from explore_workers.robot.physical.operating import order, stop_robot
 from tests.support.lab import Lab
 from tests.support.robots import BY_FUNCTIONS, is_hold, told, write_profile, write_waving
@@ -29,7 +29,7 @@ REPEATS = 9
 def lose_lease(lab, node):
     lab.server.process.send_signal(signal.SIGSTOP)
     time.sleep(1)  # A renewal may be on its way.
-    return Noticeboard(lab.folder / "node/board").lease().until
+    return SidecarChannel(lab.folder / "node/board").lease().until
 
 
 def timed(act):

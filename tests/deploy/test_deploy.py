@@ -10,7 +10,8 @@ import sys
 
 import pytest
 
-from explore_cluster.fleet.sandboxing import KERNEL_ADAPTER, ROBOT_ADAPTER
+from explore_cluster.kinds.arms.kind import KERNEL_ADAPTER
+from explore_cluster.kinds.episodes.kind import ROBOT_ADAPTER
 from tests.deploy import readers
 from tests.support.hosts import Network, make_etc
 from tests.support.lab import Command, items

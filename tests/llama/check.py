@@ -12,8 +12,8 @@ from pathlib import Path
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.support.books import calling_experiment, journal_of
 from tests.support.lab import Lab, items
+from tests.support.limiter import calling_experiment, journal_of
 from tests.support.replays import write_replay
 from tests.support.server import free_port
 from tests.support.waiting import wait_for

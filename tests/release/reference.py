@@ -5,9 +5,9 @@ from collections import defaultdict
 from pathlib import Path
 from typing import get_args
 
-from explore_cluster.fleet import sandboxing
-from explore_cluster.fleet.settings import PREFIX, NodeSettings
-from explore_cluster.schemas import MODELS, schema_of
+from explore_cluster.fleet.protocol import sandboxing
+from explore_cluster.fleet.protocol.settings import PREFIX, NodeSettings
+from explore_cluster.kinds.schemas import MODELS, schema_of
 from tests.release.walking import (
     arguments_of,
     commands,

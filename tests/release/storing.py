@@ -11,8 +11,8 @@ import tempfile
 from pathlib import Path
 
 from explore_cluster import load_run
-from explore_cluster.runs.kinds import KINDS
-from explore_cluster.runs.manifest import FORMAT_VERSION
+from explore_cluster.runs.registry import KINDS
+from explore_cluster.runs.storage.manifest import FORMAT_VERSION
 from tests.support.lab import Lab
 from tests.support.waiting import wait_for
 

@@ -12,11 +12,11 @@ from prometheus_client.parser import text_string_to_metric_families
 from pydantic import BaseModel
 
 from explore_cluster import load_run
-from explore_cluster.fleet.imports import load_plugin
-from explore_cluster.fleet.sandboxing import BUILT_IN_ADAPTERS
+from explore_cluster.base.plugins import load_plugin
+from explore_cluster.fleet.protocol.built_ins import built_ins
+from explore_cluster.kinds.schemas import MODELS, schema_of
 from explore_cluster.reports import metrics
 from explore_cluster.reports.status import Status
-from explore_cluster.schemas import MODELS, schema_of
 from explore_workers.kernel import Kernel
 from explore_workers.robot.session import events
 from explore_workers.robot.session.skills import BUILT_IN
@@ -46,15 +46,15 @@ _DOCUMENTS = {
     "json optimize": "explore_cluster:SearchResult",
     "json episodes": "explore_cluster:EpisodesResult",
     "json --dry-run": "explore_cluster.runs.dry_run:Forecast",
-    "json crews replay": "explore_cluster.crews.replaying:ReplayResult",
-    "json drill": "explore_cluster.drill.drilling:DrillReport",
+    "json crews replay": "explore_cluster.crews.replay:ReplayResult",
+    "json drill": "explore_cluster.drill.drill:DrillReport",
     "json status": "explore_cluster.reports.status:Status",
     "json explain": "explore_cluster.reports.stories:Story",
-    "json verify": "explore_cluster.reports.verify:Verified",
-    "json report": "explore_cluster.reports.writing:WrittenReport",
+    "json verify": "explore_cluster.reports.checks:Verified",
+    "json report": "explore_cluster.reports.report:WrittenReport",
     "json list runs[]": "explore_cluster.reports.listing:ListedRun",
-    "json doctor checks[]": "explore_cluster.fleet.doctor:Check",
-    "plug-in proposer context": "explore_cluster.optimize.proposers.brief:Context",
+    "json doctor checks[]": "explore_cluster.fleet.local.doctor:Check",
+    "plug-in proposer context": "explore_cluster.kinds.search.proposers.request:Context",
     "options of Programs": "explore_workers.kernel.adapter:_Options",
     "options of Episodes": "explore_workers.robot.exploring.items:ExploringOptions",
     "options of metaworld": "explore_workers.robot.drivers.metaworld.options:MetaWorldOptions",
@@ -84,7 +84,7 @@ def _python():
         for name in module.__all__:
             yield f"python {path}", name
             thing = getattr(module, name)
-            if f"{path}:{name}" not in BUILT_IN_ADAPTERS:  # Users only name these, in files.
+            if f"{path}:{name}" not in built_ins().plugins:  # Users only name these, in files.
                 yield from _members(f"python {path}.{name}", thing)
     yield from _members("python explore_workers.kernel.Kernel", Kernel.__init__)
 

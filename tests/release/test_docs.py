@@ -12,9 +12,9 @@ import pytest
 from jsonschema import Draft202012Validator
 from pydantic import TypeAdapter, ValidationError
 
-from explore_cluster.arms.catalog import Catalog
-from explore_cluster.fleet.imports import load_plugin
-from explore_cluster.schemas import MODELS, schema_of
+from explore_cluster.base.plugins import load_plugin
+from explore_cluster.kinds.arms.catalog import Catalog
+from explore_cluster.kinds.schemas import MODELS, schema_of
 from explore_workers.robot.session.skills import BUILT_IN
 from tests.release import pages
 from tests.release.pages import PAGES, ROOT

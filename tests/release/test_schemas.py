@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 from jsonschema import Draft202012Validator
 
-from explore_cluster.arms.catalog import Catalog
-from explore_cluster.schemas import MODELS, schema_of
+from explore_cluster.kinds.arms.catalog import Catalog
+from explore_cluster.kinds.schemas import MODELS, schema_of
 
 ROOT = Path(__file__).parents[2]
 SHIPPED = sorted(

@@ -6,12 +6,12 @@ from pathlib import Path
 import pytest
 
 from explore_cluster import load_run
-from explore_cluster.arms.experiment import LEEWAY, Experiment
+from explore_cluster.kinds.arms.experiment import RESUME_POLICY, ArmsExperiment
+from explore_cluster.reports.report import write_report
 from explore_cluster.reports.verify import verify
-from explore_cluster.reports.writing import write_report
-from explore_cluster.runs.directory import RunDirectory
-from explore_cluster.runs.kinds import KINDS
-from explore_cluster.runs.manifest import FORMAT_VERSION
+from explore_cluster.runs.registry import KINDS
+from explore_cluster.runs.storage.directory import RunDirectory
+from explore_cluster.runs.storage.manifest import FORMAT_VERSION
 from tests.release.storing import start
 from tests.support.pages import ParsedPage
 
@@ -74,8 +74,8 @@ def test_an_option_that_is_newer_than_a_run_counts_as_its_default():
     older = {"adapter": "a:A", "arms": {"a": {"budget_minutes": 1}}}
 
     def refusals(**more):
-        today = Experiment.model_validate(older | more).model_dump(mode="json")
-        return list(LEEWAY.refusals(older, today, finished=False))
+        today = ArmsExperiment.model_validate(older | more).model_dump(mode="json")
+        return list(RESUME_POLICY.refusals(older, today, finished=False))
 
     assert refusals() == []
     assert refusals(seed=1) == ["seed was 0 and is now 1"]

@@ -21,13 +21,13 @@ import psutil
 import tomli_w
 
 from explore_cluster import load_run
-from explore_cluster.drill.comparing import compare_runs
-from explore_cluster.drill.injector import Setup
-from explore_cluster.drill.schedule import COORDINATOR, REDIS, Kind, draw_schedule
+from explore_cluster.drill.comparison import compare_runs
+from explore_cluster.drill.injector import DrillSetup
+from explore_cluster.drill.schedule import COORDINATOR, REDIS, FaultKind, draw_schedule
 from explore_cluster.drill.trial import run_trial
-from explore_cluster.fleet.settings import FleetSettings, read_settings
-from explore_cluster.fleet.store import Store, StoreError
-from explore_cluster.runs.directory import RunDirectory
+from explore_cluster.fleet.protocol.settings import FleetSettings, read_settings
+from explore_cluster.fleet.store.connection import Store, StoreError
+from explore_cluster.runs.storage.directory import RunDirectory
 from tests.soak import ticking
 
 SECONDS_A_FAULT = 8
@@ -35,7 +35,12 @@ FIRST_PART, WATCHED_FROM = 0.4, 0.5
 SPARED = "node-1"
 SAMPLE_SECONDS = 2
 ALLOWED_GROWTH = 1.05
-RESTARTING = {Kind.KILL_REDIS, Kind.FLUSH_REDIS, Kind.FAILOVER, Kind.KILL_COORDINATOR}
+RESTARTING = {
+    FaultKind.KILL_REDIS,
+    FaultKind.FLUSH_REDIS,
+    FaultKind.FAILOVER,
+    FaultKind.KILL_COORDINATOR,
+}
 
 
 class Memory:
@@ -82,13 +87,16 @@ def write_experiment(folder):
         "arms": {"main": {"budget_minutes": 100_000}},
     }
     (folder / "soak.toml").write_text(tomli_w.dumps(fields), encoding="utf-8")
-    return Setup(folder / "soak.toml", [], [fields["adapter"]], node_count=3, slots=2)
+    return DrillSetup(folder / "soak.toml", [], [fields["adapter"]], node_count=3, slots=2)
 
 
 def schedule_for(setup, seed, seconds):
     lease, turn = read_settings(FleetSettings).lease_seconds, seconds * FIRST_PART
     struck = [name for name in setup.nodes if name != SPARED]
-    parts = [(set(Kind), setup.nodes, 0, turn), (set(Kind) - RESTARTING, struck, turn, seconds)]
+    parts = [
+        (set(FaultKind), setup.nodes, 0, turn),
+        (set(FaultKind) - RESTARTING, struck, turn, seconds),
+    ]
     for kinds, nodes, start, end in parts:
         count = max(1, round((end - start) / SECONDS_A_FAULT))
         yield from draw_schedule(seed, kinds, nodes, count=count, between=(start, end), lease=lease)

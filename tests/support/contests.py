@@ -2,12 +2,12 @@
 
 from functools import cache
 
-from explore_cluster.optimize import contest
-from explore_cluster.optimize.experiment import Experiment
-from explore_cluster.optimize.grid import Grid
-from explore_cluster.optimize.population import Member, Proposal
-from explore_cluster.optimize.scores import Report, ScoredCell
-from explore_cluster.optimize.tasks import read_suite
+from explore_cluster.kinds.search import finalists
+from explore_cluster.kinds.search.experiment import SearchExperiment
+from explore_cluster.kinds.search.population import Member, Proposal
+from explore_cluster.kinds.search.scoring.grid import Grid
+from explore_cluster.kinds.search.scoring.scores import Report, ScoredCell
+from explore_cluster.kinds.search.scoring.tasks import read_suite
 
 CRASH = {"kind": "crash", "message": ""}
 
@@ -17,9 +17,9 @@ def splits(**sizes):
 
 
 def searched(reward, candidates=3, sizes=None, scorer=(), **fields):
-    """The arguments of `contest.hold`. `reward(iteration, stage, position)` is None for a crash."""
+    """Arguments for `decide`. `reward(iteration, stage, position)` is None for a crash."""
     scorer = {"kind": "python", "evaluator": "a:b"} | dict(scorer)
-    experiment = Experiment.model_validate({"source": "s", "scorer": scorer} | fields)
+    experiment = SearchExperiment.model_validate({"source": "s", "scorer": scorer} | fields)
     grid = Grid(experiment, read_suite(experiment, None), None)
 
     def cell(position, value):
@@ -52,7 +52,7 @@ def judged(*arguments, **fields):
     experiment, members, report = searched(*arguments, **fields)
     scored = {("search", each.iteration) for each in members}
     while True:
-        verdict, owed = contest.hold(
+        verdict, owed = finalists.decide(
             experiment, members, lambda *step: report(*step) if step in scored else None
         )
         if not owed:

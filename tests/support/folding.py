@@ -1,7 +1,7 @@
 """Records and epochs for tests of the pure parts of an arm."""
 
-from explore_cluster.arms.ledger import FreshLedger, credit
-from explore_cluster.arms.records import Entry, Record
+from explore_cluster.kinds.arms.ledger import FreshLedger, credit
+from explore_cluster.kinds.arms.records import Record, UnitEntry
 
 
 def record(*keys, family="f", flags=(), **fields):
@@ -18,12 +18,12 @@ def group(prefix, *suffixes):
     for each in (prefix, *suffixes):
         each.execution_group_id = "g"
         each.record_kind = "shared_prefix" if each is prefix else "episode_suffix"
-    return Entry(records=[prefix, *suffixes])
+    return UnitEntry(records=[prefix, *suffixes])
 
 
 def entries(*units):
     """Each unit is a record, or a group."""
-    return [unit if isinstance(unit, Entry) else Entry(records=[unit]) for unit in units]
+    return [unit if isinstance(unit, UnitEntry) else UnitEntry(records=[unit]) for unit in units]
 
 
 def probes(*units, ledger=None):

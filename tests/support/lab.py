@@ -13,9 +13,9 @@ import psutil
 import tomli_w
 
 from explore_cluster import load_run
-from explore_cluster.fleet.address import Address
-from explore_cluster.fleet.store import Store, StoreError
-from explore_cluster.fleet.survey import survey_fleet
+from explore_cluster.fleet.store.address import Address
+from explore_cluster.fleet.store.connection import Store, StoreError
+from explore_cluster.fleet.store.survey import survey_fleet
 from tests.support import scripted
 from tests.support.server import Server
 from tests.support.trace import Trace

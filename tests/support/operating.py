@@ -5,11 +5,11 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 from explore_cluster import run_arms
-from explore_cluster.fleet.address import Address
-from explore_cluster.fleet.control import clear_run
-from explore_cluster.fleet.settings import URL_VARIABLE
-from explore_cluster.fleet.store import Reply, Store
-from explore_cluster.fleet.survey import survey_work
+from explore_cluster.fleet.client.control import clear_run
+from explore_cluster.fleet.protocol.settings import URL_VARIABLE
+from explore_cluster.fleet.store.address import Address
+from explore_cluster.fleet.store.connection import ScriptReply, Store
+from explore_cluster.fleet.store.survey import survey_work
 from explore_cluster.reports.explain import explain
 from explore_cluster.reports.status import read_status
 from explore_cluster.reports.target import Target
@@ -22,7 +22,7 @@ _LEASE_VARIABLE = "EXPLORE_CLUSTER_LEASE_SECONDS"
 def skip_quiet_start(url):
     """A new server grants nothing for the length of its nodes' lease."""
     with Store(Address(url)) as store:
-        store.call("restart_private", Reply)
+        store.call("restart_private", ScriptReply)
 
 
 @contextlib.contextmanager

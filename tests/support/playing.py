@@ -2,24 +2,24 @@
 
 from pydantic import TypeAdapter
 
-from explore_cluster.episodes.options import EpisodeOptions
+from explore_cluster.kinds.episodes.options import EpisodeOptions
 from explore_cluster.models.client import Models
 from explore_cluster.models.table import Tables
-from explore_cluster.runs.reserving import Account
+from explore_cluster.runs.spend.reservations import Account
 from explore_workers.robot.episode.loop import run_episode
 
 PICK_AND_PLACE = "pick('object'); place('goal', release=False); finish()"
 
 
 class Stage:
-    def __init__(self, control, bookkeeper):
-        self.control, self.bookkeeper = control, bookkeeper
+    def __init__(self, control, limiter):
+        self.control, self.limiter = control, limiter
 
     def play(self, *replies, task="reach-v3", seed=0, options=(), models=(), **more):
         """A reply that has no `<` at its start is a program."""
         script = [each if each.startswith("<") else f"<python>{each}</python>" for each in replies]
         tables = TypeAdapter(Tables).validate_python({"main": {"replies": script}} | dict(models))
-        callers = Models(tables, self.bookkeeper, Account(), "agent")
+        callers = Models(tables, self.limiter, Account(), "agent")
         return run_episode(
             self.control, callers, task, seed, EpisodeOptions(**dict(options)), **more
         )

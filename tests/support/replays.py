@@ -2,7 +2,7 @@
 
 import tomli_w
 
-from explore_cluster.crews.replaying import replay
+from explore_cluster.crews.replay import replay
 from explore_cluster.crews.scenario import read_scenario
 
 

@@ -5,10 +5,15 @@ from types import SimpleNamespace
 
 from pydantic import TypeAdapter
 
-from explore_cluster.fleet.handlers import Attempt
+from explore_cluster.fleet.protocol.handlers import Attempt
+from explore_cluster.kinds.search.scoring.cells import (
+    Cell,
+    CellResult,
+    ScorerOptions,
+    ScorerSettings,
+)
 from explore_cluster.models.metering import for_program
 from explore_cluster.models.table import Tables
-from explore_cluster.optimize.cells import Cell, CellResult, ScorerOptions, ScorerSettings
 from explore_workers.scorer.handler import ScorerHandler
 
 
@@ -16,10 +21,10 @@ class Scoring:
     def __init__(self, folder):
         self.folder, self._models, self._slot = folder, {}, None
 
-    def use_model(self, table, bookkeeper):
-        """The bookkeeper answers the scorer directly, as it would through a slot."""
+    def use_model(self, table, limiter):
+        """The limiter answers the scorer directly, as it would through a slot."""
         self._models = for_program(TypeAdapter(Tables).validate_python({"main": table}))
-        self._slot = SimpleNamespace(request=lambda _, q: bookkeeper.ask(q), tell=bookkeeper.tell)
+        self._slot = SimpleNamespace(request=lambda _, q: limiter.ask(q), tell=limiter.tell)
 
     def python(self, function, tree, cell=(), **options):
         settings = ScorerSettings(kind="python", options=ScorerOptions(**options))

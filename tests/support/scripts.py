@@ -4,13 +4,13 @@ import tempfile
 
 from pydantic import ConfigDict
 
-from explore_cluster.fleet import slate
-from explore_cluster.fleet.address import Address
-from explore_cluster.fleet.holding import SlotReply
-from explore_cluster.fleet.packing import submissions
-from explore_cluster.fleet.store import Store
-from explore_cluster.fleet.survey import NodeSpec, survey_fleet
-from explore_cluster.fleet.units import Outcome, Terms, Unit
+from explore_cluster.fleet.protocol import batch
+from explore_cluster.fleet.protocol.units import AttemptOutcome, PlanOptions, Unit
+from explore_cluster.fleet.slot.lease import SlotReply
+from explore_cluster.fleet.store.address import Address
+from explore_cluster.fleet.store.connection import Store
+from explore_cluster.fleet.store.encoding import submissions
+from explore_cluster.fleet.store.survey import NodeSpec, survey_fleet
 
 
 class AnyReply(SlotReply):
@@ -65,16 +65,19 @@ class Scripts:
         self.call("open", **names, coordinator=about, owners=dict(owners))
         self.call("publish", b"{}", **names)
 
-    def submit(self, run, keys_by_position, plan="plan", share="arm", **terms):
+    def submit(self, run, keys_by_position, plan="plan", share="arm", **plan_options):
         """Each unit's payload is its id."""
-        plan, terms = f"{run}.{plan}", Terms(run=run, label={"run": run}, share=share, **terms)
+        plan, plan_options = (
+            f"{run}.{plan}",
+            PlanOptions(run=run, label={"run": run}, share=share, **plan_options),
+        )
         units = {
             position: Unit(label="item", payload=f"{plan}:{position}", keys=keys, timeout=1)
             for position, keys in keys_by_position.items()
         }
         names = {"run": run, "owner": self.owners.get(run, run), "plan": plan}
         replies = [
-            self.call("submit", *content, **arguments, **names, terms=terms)
+            self.call("submit", *content, **arguments, **names, plan_options=plan_options)
             for content, arguments in submissions(units)
         ]
         grants = [grant for reply in replies for grant in reply.grants]
@@ -85,7 +88,9 @@ class Scripts:
         return self.call("begin", **names, incarnation=grant.node)
 
     def commit(self, grant, claimant="slot", *, body=b"", fails=False, **more):
-        outcome = Outcome(status="error", retry=True) if fails else Outcome(status="ok")
+        outcome = (
+            AttemptOutcome(status="error", retry=True) if fails else AttemptOutcome(status="ok")
+        )
         names = {"unit": grant.unit, "token": grant.token, "claimant": claimant, "node": grant.node}
         return self.call("commit", body, **names, outcome=outcome, **more)
 
@@ -107,8 +112,8 @@ class Scripts:
 def batch_results(bodies):
     """What a runner leaves of a batch whose units gave these texts."""
     with tempfile.TemporaryFile() as file:
-        file.truncate(slate.SIZE)
-        results = slate.Slate(file.fileno())
+        file.truncate(batch.SIZE)
+        results = batch.BatchBuffer(file.fileno())
     for body in bodies:
         results.add(0.0, body.encode())
     return results.read()[1]

@@ -3,7 +3,7 @@
 import subprocess
 from pathlib import Path
 
-from explore_cluster.fleet.installing import require_server
+from explore_cluster.fleet.local.installing import require_server
 from tests.support.waiting import wait_for
 
 DEPLOY = Path(__file__).parents[2] / "deploy"

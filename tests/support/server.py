@@ -6,8 +6,8 @@ import subprocess
 
 import redis
 
-from explore_cluster.fleet.address import Address
-from explore_cluster.fleet.installing import require_server
+from explore_cluster.fleet.local.installing import require_server
+from explore_cluster.fleet.store.address import Address
 from tests.support.waiting import wait_for
 
 

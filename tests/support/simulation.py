@@ -2,12 +2,12 @@
 
 from collections import Counter
 
-from explore_cluster.arms import planners
-from explore_cluster.arms.adaptive import Adaptive
-from explore_cluster.arms.items import Item
-from explore_cluster.arms.ledger import FreshLedger, credit
-from explore_cluster.arms.records import Entry
-from explore_cluster.seeds import derived_seed
+from explore_cluster.base.seeds import derived_seed
+from explore_cluster.kinds.arms.items import Item
+from explore_cluster.kinds.arms.ledger import FreshLedger, credit
+from explore_cluster.kinds.arms.planners import built_in
+from explore_cluster.kinds.arms.planners.adaptive import Adaptive
+from explore_cluster.kinds.arms.records import UnitEntry
 from explore_workers.adapter.reading import read_records
 
 
@@ -27,14 +27,14 @@ class Simulation:
         seeds = [Item.read(seed) for seed in self.seeds]
         for _ in range(epochs):
             if self._planner == "sweep":
-                self._fold(planners.sweep(seeds, [], grouped=False))
+                self._fold(built_in.sweep(seeds, [], grouped=False))
                 continue
-            drafts, draws = planners.adapt(
+            drafts, draws = built_in.adapt(
                 seeds, [], self.adaptive, size=self._size or len(seeds), pending=[], grouped=False
             )
             results = zip(draws, (entry.records for entry in self._fold(drafts)), strict=True)
             self.adaptive.learn(len(self.epochs), results, self._archive)
-            self.adaptive.forget_all_but(planners.listed_sources(seeds))
+            self.adaptive.forget_all_but(built_in.listed_sources(seeds))
         return self
 
     def _fold(self, drafts):
@@ -44,7 +44,7 @@ class Simulation:
             seed = derived_seed(0, self._replicate, epoch, name, repeats[name])
             repeats[name] += 1
             returned = self._execute(item.fields, epoch=epoch, seed=seed)
-            entries.append(Entry(records=read_records(returned, item.identity, 1, str)))
+            entries.append(UnitEntry(records=read_records(returned, item.identity, 1, str)))
         credit(self._ledger, epoch, entries)
         self.epochs.append([record for entry in entries for record in entry.records])
         return entries

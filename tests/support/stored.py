@@ -1,13 +1,13 @@
 """Run directories written straight to disk, in shapes and sizes that would take long to run."""
 
-from explore_cluster.arms.experiment import Experiment, replicate_folder
-from explore_cluster.arms.records import Entry, Record
-from explore_cluster.arms.state import State, Summary
-from explore_cluster.arms.variants import Choice
-from explore_cluster.fleet.program import Code
-from explore_cluster.runs.directory import RunDirectory
-from explore_cluster.runs.history import History
-from explore_cluster.runs.manifest import Manifest, digest_of, now
+from explore_cluster.fleet.protocol.program import Code
+from explore_cluster.kinds.arms.experiment import ArmsExperiment, replicate_folder
+from explore_cluster.kinds.arms.records import Record, UnitEntry
+from explore_cluster.kinds.arms.state import ArmState, EpochSummary
+from explore_cluster.kinds.arms.variants import SpecChoice
+from explore_cluster.runs.storage.directory import RunDirectory
+from explore_cluster.runs.storage.history import History
+from explore_cluster.runs.storage.manifest import Manifest, digest_of, now
 from explore_cluster.runs.tracks import Checkpoint, Folded, Stop
 
 BEGAN = 1_700_000_000_000
@@ -23,7 +23,7 @@ def entry(novel=0, *, family="f", node="n", at=0, seconds=1, error=None, spec=No
         family=family, novel_value=novel, is_variant=bool(spec), variant_spec_id=spec, **fields
     )
     began = BEGAN + round(at * 1000)
-    return Entry(records=[record], node=node, attempt=1, began=began, seconds=seconds)
+    return UnitEntry(records=[record], node=node, attempt=1, began=began, seconds=seconds)
 
 
 class StoredRun:
@@ -32,7 +32,7 @@ class StoredRun:
     def __init__(self, path, arms, *, status="passed", error=None, reason=None, **fields):
         self.path, self.directory = path, RunDirectory(path)
         arms = {key: {"budget_minutes": 10} | options for key, options in arms.items()}
-        experiment = Experiment(adapter="a:A", arms=arms, **fields)
+        experiment = ArmsExperiment(adapter="a:A", arms=arms, **fields)
         written, code = experiment.model_dump(mode="json"), _no_code()
         manifest = Manifest(
             run_id="stored",
@@ -54,14 +54,14 @@ class StoredRun:
     def add(self, arm, replicate, epochs, *, stop="budget_exhausted", warnings=()):
         """Write a replicate from each epoch's entries. An epoch takes a minute, on two slots."""
         history = History(self.directory, replicate_folder(arm, replicate))
-        state, head, epoch = State(), "", 0
+        state, head, epoch = ArmState(), "", 0
         for epoch, entries in enumerate(epochs, 1):
             state.totals.add(entries, 0, epoch)
             state.worker_minutes = 2 * epoch
             specs = {e.records[0].variant_spec_id: e.records[0].family for e in entries}
-            summary = Summary(
+            summary = EpochSummary(
                 point=state.totals.point(epoch, epoch, state.worker_minutes),
-                variants=[Choice(spec_id=s, family=f, gain=1) for s, f in specs.items() if s],
+                variants=[SpecChoice(spec_id=s, family=f, gain=1) for s, f in specs.items() if s],
                 warnings=list(warnings),
             )
             head = history.write_epoch(epoch, head, Folded(summary, entries, state))

@@ -17,8 +17,8 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from explore_cluster.files import write_atomically
-from explore_cluster.text import number, printable, shortened, spreadsheet_cell
+from explore_cluster.base.files import write_atomically
+from explore_cluster.base.text import number, printable, shortened, spreadsheet_cell
 
 PALETTE = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#5e3c99", "#8c6d31")
 GREY = "#9aa3af"

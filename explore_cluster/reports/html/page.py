@@ -7,9 +7,9 @@ from typing import Literal, get_args
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+from explore_cluster.base.text import number, printable, shortened
 from explore_cluster.reports.html.charts import Chart, inline_svg
 from explore_cluster.reports.html.pictures import Pictures
-from explore_cluster.text import number, printable, shortened
 from explore_cluster.version import VERSION
 
 _LONGEST_TEXT = 400
@@ -18,7 +18,7 @@ Tone = Literal["plain", "good", "warning", "bad"]
 
 
 @dataclass(frozen=True)
-class Cell:
+class TableCell:
     text: str
     note: str = ""
     """Smaller, under the text."""
@@ -30,11 +30,11 @@ class Cell:
     """The length of a bar beside the text, from 0 to 1."""
 
     @classmethod
-    def of(cls, value: float | None, note: str = "", tone: Tone = "plain") -> "Cell":
+    def of(cls, value: float | None, note: str = "", tone: Tone = "plain") -> "TableCell":
         return cls("–" if value is None else number(value), note, numeric=True, tone=tone)
 
     @classmethod
-    def of_errors(cls, errors: int) -> "Cell":
+    def of_errors(cls, errors: int) -> "TableCell":
         return cls.of(errors, tone="bad" if errors else "plain")
 
 
@@ -42,8 +42,8 @@ class Cell:
 class Table:
     """A column is aligned as its first cell is."""
 
-    head: Sequence[Cell | str]
-    rows: Sequence[Sequence[Cell | str]]
+    head: Sequence[TableCell | str]
+    rows: Sequence[Sequence[TableCell | str]]
     caption: str = ""
     folded_under: str = ""
     """If given, the table is hidden until the reader opens this line."""
@@ -61,7 +61,7 @@ class Heading:
 
 
 @dataclass(frozen=True)
-class Code:
+class CodeBlock:
     """Text that keeps its lines and spaces."""
 
     text: str
@@ -79,12 +79,12 @@ class Diff:
 class Fold:
     """Parts that are hidden until the reader opens a line."""
 
-    line: Sequence[Cell]
+    line: Sequence[TableCell]
     parts: Sequence["Part"]
     is_open: bool = False
 
 
-Part = Paragraph | Table | Chart | Heading | Code | Diff | Pictures | Fold
+Part = Paragraph | Table | Chart | Heading | CodeBlock | Diff | Pictures | Fold
 
 
 @dataclass(frozen=True)
@@ -102,7 +102,7 @@ class Page:
     """The verdict is a finding, and not the reason why there is none."""
     notices: Sequence[Paragraph]
     """What the reader must know before the rest, such as that the run failed."""
-    facts: Sequence[tuple[str, Cell]]
+    facts: Sequence[tuple[str, TableCell]]
     sections: Sequence[Section]
     footer: str
 
@@ -125,7 +125,7 @@ def render(page: Page) -> str:
         lstrip_blocks=True,
     )
     environment.filters |= {
-        "cell": lambda given: given if isinstance(given, Cell) else Cell(given),
+        "cell": lambda given: given if isinstance(given, TableCell) else TableCell(given),
         "short": lambda text: shortened(text, _LONGEST_TEXT),
         "lines": lambda text: Markup.escape(printable(text.expandtabs(4), lines=True)),
         "svg": lambda chart: Markup(inline_svg(chart)),

@@ -9,7 +9,7 @@ from typing import Self
 
 import PIL.Image
 
-from explore_cluster.runs.directory import damaged, reading
+from explore_cluster.runs.storage.directory import damaged, reading
 
 _LARGEST = 256, 256
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 
-from explore_cluster.reports.html.page import Cell, Paragraph, Section, Table
+from explore_cluster.reports.html.page import Paragraph, Section, Table, TableCell
 from explore_cluster.reports.spend import has_calls, spend_notes, spend_table
-from explore_cluster.runs.spend import Spend
+from explore_cluster.runs.caps import Spend
 
 
 def spend_sections(spend: Spend, novelty_per_usd: Mapping[str, float | None]) -> list[Section]:
@@ -12,7 +12,7 @@ def spend_sections(spend: Spend, novelty_per_usd: Mapping[str, float | None]) ->
         return []
     shown = spend_table(spend, novelty_per_usd)
     rows = [
-        [Cell(text, numeric=place >= len(shown.names)) for place, text in enumerate(row)]
+        [TableCell(text, numeric=place >= len(shown.names)) for place, text in enumerate(row)]
         for row in shown.rows
     ]
     caption = "Sums over the whole run. Each retry is a call."

@@ -8,8 +8,8 @@ from datetime import UTC, datetime
 import numpy as np
 from matplotlib.patches import Patch
 
+from explore_cluster.base.text import count, duration
 from explore_cluster.reports.html.charts import GREY, MUTED, Canvas, Chart, tick_numbers, time_unit
-from explore_cluster.text import count, duration
 
 _MOST_BINS = 320
 _MOST_NODES = 8

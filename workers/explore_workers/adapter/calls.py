@@ -6,13 +6,13 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from explore_cluster.arms.items import Identity, Job, Member
-from explore_cluster.arms.records import AdapterError, Record, Stage
-from explore_cluster.errors import describe, short_message
-from explore_cluster.fleet.handlers import ARTIFACTS, Attempt, trace_of, with_include_hint
-from explore_cluster.fleet.units import Outcome
-from explore_cluster.methods import Method
-from explore_cluster.plain import Malformed
+from explore_cluster.base.errors import describe, short_message
+from explore_cluster.base.methods import Method
+from explore_cluster.base.plain import Malformed
+from explore_cluster.fleet.protocol.handlers import ARTIFACTS, Attempt, trace_of, with_include_hint
+from explore_cluster.fleet.protocol.units import AttemptOutcome
+from explore_cluster.kinds.arms.items import Identity, ItemJob, JobMember
+from explore_cluster.kinds.arms.records import AdapterError, Record, Stage
 from explore_workers.adapter.reading import read_records
 
 
@@ -20,7 +20,7 @@ class Calls:
     def __init__(
         self,
         method: Callable[[str], Method],
-        job: Job,
+        job: ItemJob,
         attempt: Attempt,
         context: Mapping[str, Any],
         *,
@@ -46,7 +46,7 @@ class Calls:
         self._began = time.perf_counter()
         return self._method(name)(*arguments, **self._context, **context)
 
-    def execute(self, member: Member, stage: Stage | None = None) -> list[Record]:
+    def execute(self, member: JobMember, stage: Stage | None = None) -> list[Record]:
         identity = Identity.of(member.item)
         try:
             returned = self.call("execute", member.item, seed=member.seed)
@@ -75,14 +75,14 @@ class Calls:
             episode_stage=stage,
         )
 
-    def outcome(self, records: list[Record]) -> Outcome:
+    def outcome(self, records: list[Record]) -> AttemptOutcome:
         """A unit is tried again if any of its records is a retryable error."""
         if not self._errors:
-            return Outcome(status="ok")
+            return AttemptOutcome(status="ok")
         retry = any(record.failed and record.retryable_infra_error for record in records)
         trace = "\n".join(map(trace_of, self._errors[:8]))
         note = self._hinted(describe(self._errors[0]), self._errors[0])
-        return Outcome(status="error", retry=retry, note=note, trace=trace)
+        return AttemptOutcome(status="error", retry=retry, note=note, trace=trace)
 
     def _hinted(self, message: str, error: BaseException) -> str:
         return with_include_hint(message, error, sent=self._sent)

@@ -4,9 +4,9 @@ import copy
 from collections.abc import Mapping
 from typing import Any
 
-from explore_cluster.arms.items import Identity, Member
-from explore_cluster.arms.records import Record
-from explore_cluster.plain import Malformed, kind_of, plain_text
+from explore_cluster.base.plain import Malformed, kind_of, plain_text
+from explore_cluster.kinds.arms.items import Identity, JobMember
+from explore_cluster.kinds.arms.records import Record
 from explore_workers.adapter.calls import Calls, is_retryable
 from explore_workers.adapter.reading import read_record
 
@@ -60,7 +60,7 @@ class Group:
             raise TypeError(f"prefix_record: {error}") from None
         return record.model_copy(update=identity._asdict() | {"item_id": record.item_id})
 
-    def _suffix(self, handle: object, member: Member, identity: Identity) -> Record:
+    def _suffix(self, handle: object, member: JobMember, identity: Identity) -> Record:
         try:
             returned = self._call("execute_episode", member, handle, member.item)
             record = self._read(returned, identity).model_copy(update=identity._asdict())
@@ -92,6 +92,6 @@ class Group:
         calls = self._calls
         return read_record(returned, identity, calls.minutes, calls.keep, accepted=accepted)
 
-    def _call(self, name: str, member: Member, /, *arguments: object) -> Any:
+    def _call(self, name: str, member: JobMember, /, *arguments: object) -> Any:
         group = self._calls.job.group
         return self._calls.call(name, *arguments, seed=member.seed, execution_group_id=group)

@@ -6,17 +6,17 @@ import json
 import os
 from pathlib import Path
 
-from explore_cluster.arms.items import JOB, Identity
-from explore_cluster.arms.records import RECORDS, Record
-from explore_cluster.files import inside
-from explore_cluster.fleet import sandboxing
-from explore_cluster.fleet.handlers import Attempt, Place
-from explore_cluster.fleet.units import Outcome
-from explore_cluster.methods import Method
+from explore_cluster.base.files import inside
+from explore_cluster.base.methods import Method
+from explore_cluster.base.plain import Malformed
+from explore_cluster.fleet.protocol import sandboxing
+from explore_cluster.fleet.protocol.handlers import Attempt, HandlerContext
+from explore_cluster.fleet.protocol.units import AttemptOutcome
+from explore_cluster.kinds.arms.items import JOB, Identity
+from explore_cluster.kinds.arms.records import RECORDS, Record
 from explore_cluster.models.client import Models
 from explore_cluster.models.metering import tables_of
-from explore_cluster.plain import Malformed
-from explore_cluster.runs.reserving import Account
+from explore_cluster.runs.spend.reservations import Account
 from explore_workers.adapter.calls import Calls
 from explore_workers.adapter.group import Group
 
@@ -24,7 +24,7 @@ _MAX_UNIT_MIB = 32
 
 
 class AdapterHandler:
-    def __init__(self, place: Place) -> None:
+    def __init__(self, place: HandlerContext) -> None:
         adapter = place.plugin("adapter")(**json.loads(place.program.settings))
         self._method = functools.cache(lambda name: Method(getattr(adapter, name)))
         self._place, self._roots = place, dict[str, Path]()
@@ -35,7 +35,7 @@ class AdapterHandler:
             importlib.import_module("explore_cluster.models.chat")
         self._branch = f"{place.node}-slot-{place.slot}"
 
-    def __call__(self, attempt: Attempt) -> tuple[Outcome, bytes]:
+    def __call__(self, attempt: Attempt) -> tuple[AttemptOutcome, bytes]:
         job = JOB.validate_json(attempt.payload)
         account = _account(job.folder, job.arm)
         models = Models(self._tables, attempt, account, "agent", in_unit=True)
@@ -52,7 +52,7 @@ class AdapterHandler:
         for record in records if self._unsandboxed else ():
             record.private["unsandboxed"] = True
         if models.exhausted:  # Even if the adapter caught the error: its work was cut short.
-            return Outcome(status="ok"), _encoded(Record.skipped(job))
+            return AttemptOutcome(status="ok"), _encoded(Record.skipped(job))
         body = _encoded(records)
         if len(body) > _MAX_UNIT_MIB * 2**20:
             error = Malformed(f"the unit's records are over the size limit of {_MAX_UNIT_MIB} MiB")

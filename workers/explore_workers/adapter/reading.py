@@ -7,9 +7,9 @@ from pathlib import Path
 from pydantic import JsonValue
 from pydantic_core import to_json
 
-from explore_cluster.arms.items import DEFAULT_FAMILY, Fields, Identity, text_of
-from explore_cluster.arms.records import Record
-from explore_cluster.plain import Malformed, converted, kind_of, plain_text
+from explore_cluster.base.plain import Malformed, converted, kind_of, plain_text
+from explore_cluster.kinds.arms.items import DEFAULT_FAMILY, Fields, Identity, text_of
+from explore_cluster.kinds.arms.records import Record
 
 MAX_RECORD_MIB = 8
 _MAX_KEYS = 1_000_000

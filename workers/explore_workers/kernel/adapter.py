@@ -7,10 +7,10 @@ from typing import Annotated
 
 from pydantic import Field, JsonValue
 
-from explore_cluster.arms.items import MAX_ITEM_MIB, Fields
-from explore_cluster.errors import InputError
-from explore_cluster.fleet.sandboxing import KERNEL_QUEUE
-from explore_cluster.inputs import Options, validate
+from explore_cluster.base.errors import InputError
+from explore_cluster.base.inputs import Options, validate
+from explore_cluster.kinds.arms.items import MAX_ITEM_MIB, Fields
+from explore_cluster.kinds.arms.kind import KERNEL_QUEUE
 from explore_workers.kernel.host import Kernel
 from explore_workers.kernel.recipe import Limits
 

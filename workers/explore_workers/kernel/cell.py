@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, NoReturn
 
-from explore_cluster.fleet.frames import Channel
+from explore_cluster.base.frames import Channel
 
 Status = Literal["ok", "error", "escalated", "episode_ended", "finished"]
 

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from explore_cluster.errors import ExploreClusterError
+from explore_cluster.base.errors import ExploreClusterError
 
 Cause = Literal["timeout", "memory", "disk", "output", "processes", "exit", "protocol", "outside"]
 

@@ -9,8 +9,8 @@ from typing import Self
 
 from pydantic import JsonValue
 
-from explore_cluster.errors import InputError
-from explore_cluster.fleet.sandboxing import Mode
+from explore_cluster.base.errors import InputError
+from explore_cluster.fleet.protocol.sandboxing import Mode
 from explore_workers.kernel.bytecode import compile_missing
 from explore_workers.kernel.cell import MAX_UNCOMPILED
 from explore_workers.kernel.errors import CallRefused, KernelDied

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from explore_cluster.fleet.installing import find_bubblewrap, sandbox_remedy
-from explore_cluster.fleet.sandboxing import MODE_VARIABLE, Mode
+from explore_cluster.fleet.local.installing import find_bubblewrap, sandbox_remedy
+from explore_cluster.fleet.protocol.sandboxing import MODE_VARIABLE, Mode
 from explore_workers.kernel.errors import SandboxError
 
 HOME_IN_BUBBLEWRAP = Path("/sandbox")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pydantic import Field
 
-from explore_cluster.inputs import Options
+from explore_cluster.base.inputs import Options
 from explore_workers.kernel.errors import SandboxError
 
 _OURS = ("explore_cluster", "explore_workers")

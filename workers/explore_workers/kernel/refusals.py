@@ -6,7 +6,7 @@ so this also explains a compiler's output that an evaluator has put in an except
 
 import re
 
-from explore_cluster.fleet.sandboxing import Mode
+from explore_cluster.fleet.protocol.sandboxing import Mode
 from explore_workers.kernel.inside.linux import MAX_OPEN_FILES
 from explore_workers.kernel.recipe import Limits
 

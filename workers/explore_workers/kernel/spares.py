@@ -7,7 +7,7 @@ import queue
 import threading
 import time
 
-from explore_cluster.fleet.sandboxing import Mode, allowed_modes
+from explore_cluster.fleet.protocol.sandboxing import Mode, allowed_modes
 from explore_workers.kernel.errors import SandboxError
 from explore_workers.kernel.recipe import Recipe
 from explore_workers.kernel.sandbox import Sandbox, open_sandbox

@@ -6,9 +6,9 @@ import socket
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Self, cast
 
-from explore_cluster.episodes.names import Privilege
-from explore_cluster.fleet.processes import Child, module_command
-from explore_cluster.fleet.settings import child_environment
+from explore_cluster.fleet.protocol.settings import child_environment
+from explore_cluster.fleet.runner.child import Child, module_command
+from explore_cluster.kinds.episodes.names import Privilege
 from explore_workers.robot.client import Robot
 from explore_workers.robot.errors import BadSetup, RobotFault
 from explore_workers.robot.physical.place import connect, state_folder

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from explore_cluster.episodes.names import Privilege
+from explore_cluster.kinds.episodes.names import Privilege
 
 Vector = list[float]
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from explore_cluster.inputs import suggest
+from explore_cluster.base.inputs import suggest
 from explore_workers.kernel.cell import encode
 from explore_workers.scorer.trial import CandidateFailed, Trial
 

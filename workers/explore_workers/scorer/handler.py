@@ -6,16 +6,28 @@ import tempfile
 from itertools import islice
 from pathlib import Path
 
-from explore_cluster.errors import ExploreClusterError, encodable
-from explore_cluster.fleet import sandboxing
-from explore_cluster.fleet.handlers import ARTIFACTS, KEPT_FILE_NAME, Attempt, Place, trace_of
-from explore_cluster.fleet.units import Outcome
+from explore_cluster.base.errors import ExploreClusterError, encodable
+from explore_cluster.fleet.protocol import sandboxing
+from explore_cluster.fleet.protocol.handlers import (
+    ARTIFACTS,
+    KEPT_FILE_NAME,
+    Attempt,
+    HandlerContext,
+    trace_of,
+)
+from explore_cluster.fleet.protocol.units import AttemptOutcome
+from explore_cluster.kinds.search.excerpts import excerpt, has_error
+from explore_cluster.kinds.search.scoring.cells import (
+    SCORER_ROLE,
+    Cell,
+    CellResult,
+    Failure,
+    ScorerSettings,
+)
 from explore_cluster.models.client import Models
 from explore_cluster.models.metering import tables_of
-from explore_cluster.optimize.cells import SCORER_ROLE, Cell, CellResult, Failure, ScorerSettings
-from explore_cluster.optimize.excerpts import excerpt, has_error
-from explore_cluster.runs.reserving import Account
-from explore_cluster.runs.spend import SPEND_EXHAUSTED
+from explore_cluster.runs.caps import SPEND_EXHAUSTED
+from explore_cluster.runs.spend.reservations import Account
 from explore_workers.kernel.output import MAX_CHARACTERS, shorten
 from explore_workers.scorer import inside, openevolve
 from explore_workers.scorer.candidate import Candidate
@@ -27,22 +39,22 @@ _MAX_METRICS, _MAX_NAME = 1000, 200
 
 
 class ScorerHandler:
-    def __init__(self, place: Place) -> None:
+    def __init__(self, place: HandlerContext) -> None:
         self._settings = ScorerSettings.model_validate_json(place.program.settings)
         self._judge = Judge(place.plugin(SCORER_ROLE)) if self._settings.kind == "python" else None
         self._tables = tables_of(place.program)
 
-    def __call__(self, attempt: Attempt) -> tuple[Outcome, bytes]:
+    def __call__(self, attempt: Attempt) -> tuple[AttemptOutcome, bytes]:
         cell = Cell.model_validate_json(attempt.payload)
         models = Models(self._tables, attempt, Account(track=cell.track), "judge", in_unit=True)
         try:
             body = self._score(cell, attempt, models).model_dump_json(exclude_defaults=True)
-            outcome = Outcome(status="ok")
+            outcome = AttemptOutcome(status="ok")
         except (ScorerBroken, ExploreClusterError, OSError) as error:
             body, note = "", encodable(str(error))[:1000]
-            outcome = Outcome(status="error", retry=True, note=note, trace=_trace(error))
+            outcome = AttemptOutcome(status="error", retry=True, note=note, trace=_trace(error))
         if models.exhausted:  # Even if the scorer caught the error: its judging was cut short.
-            return Outcome(status="error", note=SPEND_EXHAUSTED), b""
+            return AttemptOutcome(status="error", note=SPEND_EXHAUSTED), b""
         return outcome, body.encode()
 
     def _score(self, cell: Cell, attempt: Attempt, models: Models) -> CellResult:

@@ -1,16 +1,16 @@
 """The handler of the `episodes` scorer. The robot's own verdict is the reward."""
 
-from explore_cluster.episodes.jobs import TRACE
-from explore_cluster.episodes.library import Library, part_of
-from explore_cluster.errors import InputError, encodable
-from explore_cluster.fleet.handlers import ARTIFACTS, Attempt
-from explore_cluster.fleet.units import Outcome
+from explore_cluster.base.errors import InputError, encodable
+from explore_cluster.fleet.protocol.handlers import ARTIFACTS, Attempt
+from explore_cluster.fleet.protocol.units import AttemptOutcome
+from explore_cluster.kinds.episodes.jobs import TRACE
+from explore_cluster.kinds.episodes.library import Library, part_of
+from explore_cluster.kinds.search.scoring.cells import Cell, CellResult, Failure, FailureKind
+from explore_cluster.kinds.search.scoring.episodes import RobotTask, options_under
 from explore_cluster.models.client import Models
 from explore_cluster.models.errors import ContextOverflow
-from explore_cluster.optimize.cells import Cell, CellResult, Failure, FailureKind
-from explore_cluster.optimize.episode_scoring import RobotTask, options_under
-from explore_cluster.runs.reserving import Account
-from explore_cluster.runs.spend import SPEND_EXHAUSTED
+from explore_cluster.runs.caps import SPEND_EXHAUSTED
+from explore_cluster.runs.spend.reservations import Account
 from explore_workers.robot.episode.handler import RobotHandler, keep_content
 from explore_workers.robot.episode.loop import Recording, run_episode
 from explore_workers.robot.episode.turns import MissingSkill
@@ -21,7 +21,7 @@ _LONGEST_FEEDBACK = 4000
 
 
 class HarnessHandler(RobotHandler):
-    def __call__(self, attempt: Attempt) -> tuple[Outcome, bytes]:
+    def __call__(self, attempt: Attempt) -> tuple[AttemptOutcome, bytes]:
         cell = Cell.model_validate_json(attempt.payload)
         files = {name: attempt.file(sha) for name, sha in cell.tree.items() if part_of(name)}
         try:
@@ -36,14 +36,14 @@ class HarnessHandler(RobotHandler):
         except (BadSetup, RobotFault) as outage:
             return self._unscored(outage, retry=isinstance(outage, RobotFault)), b""
         if models.exhausted:
-            return Outcome(status="error", note=SPEND_EXHAUSTED), b""
+            return AttemptOutcome(status="error", note=SPEND_EXHAUSTED), b""
         if isinstance(recording.outage, ContextOverflow):  # The tree's own text does not fit.
             return _failed("evaluator", str(recording.outage))
         if recording.outage:
             return self._unscored(recording.outage, retry=recording.worth_retrying), b""
         if recording.summary.error and not recording.trace.system_prompt:
             return _failed("exception", f"the harness did not load: {recording.summary.error}")
-        return Outcome(status="ok"), _scored(recording, attempt).model_dump_json().encode()
+        return AttemptOutcome(status="ok"), _scored(recording, attempt).model_dump_json().encode()
 
     def _play(self, cell: Cell, library: Library, models: Models, fence: int) -> Recording:
         task, options = RobotTask.of(cell.task), options_under(self._settings.options, cell.options)
@@ -54,9 +54,9 @@ class HarnessHandler(RobotHandler):
             )
 
 
-def _failed(kind: FailureKind, message: str) -> tuple[Outcome, bytes]:
+def _failed(kind: FailureKind, message: str) -> tuple[AttemptOutcome, bytes]:
     result = CellResult(failure=Failure(kind=kind, message=encodable(message)))
-    return Outcome(status="ok"), result.model_dump_json().encode()
+    return AttemptOutcome(status="ok"), result.model_dump_json().encode()
 
 
 def _scored(recording: Recording, attempt: Attempt) -> CellResult:

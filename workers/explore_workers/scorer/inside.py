@@ -17,7 +17,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from explore_cluster.optimize.excerpts import excerpt, has_error
+from explore_cluster.kinds.search.excerpts import excerpt, has_error
 from explore_workers.kernel import cell
 from explore_workers.kernel.inside.seeding import seed_everything
 from explore_workers.scorer.verdict import as_bytes, as_number, as_text

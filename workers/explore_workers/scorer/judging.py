@@ -4,14 +4,14 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from explore_cluster.errors import describe
-from explore_cluster.fleet.handlers import trace_of
-from explore_cluster.inputs import suggest
-from explore_cluster.methods import Method
+from explore_cluster.base.errors import describe
+from explore_cluster.base.inputs import suggest
+from explore_cluster.base.methods import Method
+from explore_cluster.base.plain import kind_of
+from explore_cluster.fleet.protocol.handlers import trace_of
 from explore_cluster.models.client import Model
 from explore_cluster.models.errors import ContextOverflow, ModelError
 from explore_cluster.models.reply import Reply
-from explore_cluster.plain import kind_of
 from explore_workers.scorer.inside import add_error_lines
 from explore_workers.scorer.trial import CandidateFailed, Trial
 from explore_workers.scorer.verdict import (

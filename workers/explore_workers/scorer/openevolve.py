@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 
 from pydantic import JsonValue
 
-from explore_cluster.optimize.cells import Cell, ScorerSettings
+from explore_cluster.kinds.search.scoring.cells import Cell, ScorerSettings
 from explore_workers.scorer.trial import CandidateFailed, Trial
 from explore_workers.scorer.verdict import ScorerBroken, Verdict, numbers_in
 

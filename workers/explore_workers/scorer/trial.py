@@ -7,8 +7,8 @@ from pathlib import Path
 from pydantic import JsonValue
 from pydantic_core import from_json
 
-from explore_cluster.optimize.cells import Failure, FailureKind, ScorerOptions
-from explore_cluster.optimize.excerpts import excerpt
+from explore_cluster.kinds.search.excerpts import excerpt
+from explore_cluster.kinds.search.scoring.cells import Failure, FailureKind, ScorerOptions
 from explore_workers.kernel import Kernel, KernelDied, Limits, Reply, SandboxError
 from explore_workers.kernel.errors import Cause
 from explore_workers.kernel.output import shorten

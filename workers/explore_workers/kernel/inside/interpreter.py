@@ -15,7 +15,7 @@ from typing import Any
 
 import explore_cluster
 import explore_workers
-from explore_cluster.fleet.frames import Channel
+from explore_cluster.base.frames import Channel
 from explore_workers.kernel import cell
 from explore_workers.kernel.cell import Draft, Link
 from explore_workers.kernel.inside.spawning import share_with_children

@@ -7,8 +7,8 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from typing import Any, Protocol
 
-from explore_cluster.errors import describe
-from explore_cluster.fleet.imports import load_plugin
+from explore_cluster.base.errors import describe
+from explore_cluster.base.plugins import load_plugin
 from explore_workers.robot.errors import BadSetup
 from explore_workers.robot.values import (
     Advice,

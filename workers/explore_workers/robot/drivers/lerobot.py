@@ -10,7 +10,7 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from explore_cluster.fleet.imports import load_plugin
+from explore_cluster.base.plugins import load_plugin
 from explore_workers.robot.drivers import importing
 from explore_workers.robot.errors import BadSetup
 

@@ -6,8 +6,8 @@ import numpy as np
 import PIL.Image
 from numpy.typing import NDArray
 
-from explore_cluster.episodes.records import Frame
-from explore_cluster.files import as_file_name
+from explore_cluster.base.files import as_file_name
+from explore_cluster.kinds.episodes.records import Frame
 from explore_cluster.models.prompt import Part, image_part, text_part
 from explore_workers.robot.control import Control
 

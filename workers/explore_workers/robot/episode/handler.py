@@ -5,15 +5,22 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from explore_cluster.episodes.experiment import RobotTable
-from explore_cluster.episodes.jobs import DRIVER_ROLE, TRACE, TRACK, Delivery, Job, Settings
-from explore_cluster.episodes.records import Summary
-from explore_cluster.errors import encodable
-from explore_cluster.fleet.handlers import Attempt, Place, trace_of
-from explore_cluster.fleet.units import Outcome
+from explore_cluster.base.errors import encodable
+from explore_cluster.fleet.protocol.handlers import Attempt, HandlerContext, trace_of
+from explore_cluster.fleet.protocol.units import AttemptOutcome
+from explore_cluster.kinds.episodes.experiment import RobotTable
+from explore_cluster.kinds.episodes.jobs import (
+    DRIVER_ROLE,
+    TRACE,
+    TRACK,
+    EpisodeDelivery,
+    EpisodeJob,
+    Settings,
+)
+from explore_cluster.kinds.episodes.records import EpisodeSummary
 from explore_cluster.models.client import Models
 from explore_cluster.models.metering import tables_of
-from explore_cluster.runs.reserving import Account
+from explore_cluster.runs.spend.reservations import Account
 from explore_workers.robot.control import Control
 from explore_workers.robot.episode.loop import Recording, run_episode
 from explore_workers.robot.errors import BadSetup, RobotFault
@@ -46,27 +53,27 @@ class Robots:
 class RobotHandler:
     """What a run of episodes shares with the scorer that runs them."""
 
-    def __init__(self, place: Place) -> None:
+    def __init__(self, place: HandlerContext) -> None:
         self._settings = Settings.model_validate_json(place.program.settings)
         self._tables, self._robots = tables_of(place.program), Robots(self._settings.robot)
         roles = (role for role in place.program.code.plugins if role != DRIVER_ROLE)
         self._plugins = {role: place.plugin(role) for role in roles}
 
-    def _unscored(self, outage: Exception, *, retry: bool) -> Outcome:
+    def _unscored(self, outage: Exception, *, retry: bool) -> AttemptOutcome:
         if isinstance(outage, RobotFault):
             self._robots.discard()
         note = encodable(str(outage))[:1000]
-        return Outcome(status="error", retry=retry, note=note, trace=trace_of(outage))
+        return AttemptOutcome(status="error", retry=retry, note=note, trace=trace_of(outage))
 
 
 class EpisodeHandler(RobotHandler):
-    def __call__(self, attempt: Attempt) -> tuple[Outcome, bytes]:
-        recording = self._play(Job.model_validate_json(attempt.payload), attempt)
-        outage, outcome = recording.outage, Outcome(status="ok")
+    def __call__(self, attempt: Attempt) -> tuple[AttemptOutcome, bytes]:
+        recording = self._play(EpisodeJob.model_validate_json(attempt.payload), attempt)
+        outage, outcome = recording.outage, AttemptOutcome(status="ok")
         if outage:
             outcome = self._unscored(outage, retry=recording.worth_retrying)
         contents = {TRACE: recording.trace.model_dump_json(indent=1).encode(), **recording.frames}
-        delivery = Delivery(
+        delivery = EpisodeDelivery(
             summary=recording.summary,
             files={
                 name: keep_content(attempt, name, content) for name, content in contents.items()
@@ -75,7 +82,7 @@ class EpisodeHandler(RobotHandler):
         )
         return outcome, delivery.model_dump_json().encode()
 
-    def _play(self, job: Job, attempt: Attempt) -> Recording:
+    def _play(self, job: EpisodeJob, attempt: Attempt) -> Recording:
         tables = job.scripts or self._tables
         models = Models(tables, attempt, Account(track=TRACK), "agent", in_unit=True)
         options, library, plugins = self._settings.options, self._settings.library, self._plugins
@@ -85,7 +92,7 @@ class EpisodeHandler(RobotHandler):
                     control, models, job.task, job.seed, options, library=library, plugins=plugins
                 )
         except (BadSetup, RobotFault) as outage:
-            recording = Recording(Summary(task=job.task, seed=job.seed, status="error"))
+            recording = Recording(EpisodeSummary(task=job.task, seed=job.seed, status="error"))
             recording.fail(outage)
         summary = recording.summary
         if summary.status == "error" and not (recording.outage or recording.trace.system_prompt):

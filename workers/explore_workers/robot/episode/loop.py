@@ -4,13 +4,13 @@ import contextlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
-from explore_cluster.episodes.library import Library
-from explore_cluster.episodes.options import EpisodeOptions
-from explore_cluster.episodes.records import Summary, Trace
-from explore_cluster.errors import ExploreClusterError, encodable
-from explore_cluster.fleet import sandboxing
+from explore_cluster.base.errors import ExploreClusterError, encodable
+from explore_cluster.fleet.protocol import sandboxing
+from explore_cluster.kinds.episodes.library import Library
+from explore_cluster.kinds.episodes.options import EpisodeOptions
+from explore_cluster.kinds.episodes.records import EpisodeSummary, Trace
 from explore_cluster.models.client import Model
-from explore_cluster.runs.reserving import SpendExhausted
+from explore_cluster.runs.spend.reservations import SpendExhausted
 from explore_workers.robot.control import Control
 from explore_workers.robot.episode.film import Film
 from explore_workers.robot.episode.meter import Meter, Over
@@ -25,7 +25,7 @@ _USUAL_OPTIONS, _NO_LIBRARY = EpisodeOptions(), Library()
 
 @dataclass
 class Recording:
-    summary: Summary
+    summary: EpisodeSummary
     trace: Trace = field(default_factory=Trace)
     frames: dict[str, bytes] = field(default_factory=dict)
     """The PNG of each of the trace's frames, by its `file`."""
@@ -66,7 +66,7 @@ def run_episode(
     sample: called in this process after each motion, and every `sample_ticks` ticks within one.
         It may read `control`, and what it reads is not charged to the program as a privilege.
     """
-    recording = Recording(Summary(task=task, seed=seed, status="error"))
+    recording = Recording(EpisodeSummary(task=task, seed=seed, status="error"))
     summary = recording.summary
     summary.unsandboxed = sandboxing.is_turned_off()
     try:
@@ -105,7 +105,7 @@ def _begin(
     return control.restore(snapshot, privileges)
 
 
-def _judge(control: Control, token: str, summary: Summary) -> None:
+def _judge(control: Control, token: str, summary: EpisodeSummary) -> None:
     outcome = control.outcome(token)
     summary.success, summary.first_success_step = outcome.success, outcome.first_success_step
     summary.steps, summary.shield_rejections = outcome.steps, outcome.shield_rejections

@@ -3,12 +3,12 @@
 import time
 from collections.abc import Mapping
 
-from explore_cluster.episodes.options import EpisodeOptions
-from explore_cluster.episodes.records import Status, Summary
-from explore_cluster.errors import encodable
+from explore_cluster.base.errors import encodable
+from explore_cluster.kinds.episodes.options import EpisodeOptions
+from explore_cluster.kinds.episodes.records import EpisodeSummary, Status
 from explore_cluster.models.client import Model
 from explore_cluster.models.prompt import Messages
-from explore_cluster.runs.spend import Tokens
+from explore_cluster.runs.caps import Tokens
 
 
 class Over(Exception):
@@ -22,7 +22,9 @@ class Over(Exception):
 class Meter:
     """It keeps the figures in `summary` up to date."""
 
-    def __init__(self, models: Mapping[str, Model], options: EpisodeOptions, summary: Summary):
+    def __init__(
+        self, models: Mapping[str, Model], options: EpisodeOptions, summary: EpisodeSummary
+    ):
         self._models, self._options, self._summary = models, options, summary
         self._began = time.monotonic()
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 
-from explore_cluster.episodes.library import Library
-from explore_cluster.episodes.records import Execution, Turn
-from explore_cluster.text import count
+from explore_cluster.base.text import count
+from explore_cluster.kinds.episodes.library import Library
+from explore_cluster.kinds.episodes.records import Execution, Turn
 from explore_workers.robot.session.rungs import LAYERS, allows_programs
 from explore_workers.robot.values import Episode, State
 

@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel, Field, JsonValue, ValidationError
 
-from explore_cluster.episodes.names import POLICY_ROLE
-from explore_cluster.episodes.options import EpisodeOptions
-from explore_cluster.episodes.records import ServiceCall
-from explore_cluster.errors import ExploreClusterError, describe, short_message
-from explore_cluster.inputs import problems
+from explore_cluster.base.errors import ExploreClusterError, describe, short_message
+from explore_cluster.base.inputs import problems
+from explore_cluster.kinds.episodes.names import POLICY_ROLE
+from explore_cluster.kinds.episodes.options import EpisodeOptions
+from explore_cluster.kinds.episodes.records import ServiceCall
 from explore_cluster.models.errors import ContextOverflow
 from explore_workers.kernel.cell import encode
 from explore_workers.kernel.errors import CallRefused

@@ -6,11 +6,11 @@ from typing import Annotated, Any, NoReturn
 
 from pydantic import BaseModel, Field, JsonValue, ValidationError
 
-from explore_cluster.episodes.library import Library
-from explore_cluster.episodes.records import Execution, Summary, Trace, Turn
-from explore_cluster.inputs import suggest
+from explore_cluster.base.inputs import suggest
+from explore_cluster.base.text import count
+from explore_cluster.kinds.episodes.library import Library
+from explore_cluster.kinds.episodes.records import EpisodeSummary, Execution, Trace, Turn
 from explore_cluster.models.errors import ContextOverflow
-from explore_cluster.text import count
 from explore_workers.kernel.errors import CallRefused, KernelDied
 from explore_workers.kernel.host import Kernel
 from explore_workers.kernel.messages import Reply
@@ -59,7 +59,7 @@ class _SessionState(BaseModel):
 
 
 class Conversation:
-    def __init__(self, desk: Desk, library: Library, summary: Summary, trace: Trace) -> None:
+    def __init__(self, desk: Desk, library: Library, summary: EpisodeSummary, trace: Trace) -> None:
         self._desk, self._library, self._summary, self._trace = desk, library, summary, trace
         self._options, self._episode = desk.options, desk.episode
         self._remembered = desk.options.history_turns

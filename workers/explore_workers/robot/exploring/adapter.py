@@ -8,9 +8,9 @@ from pathlib import Path
 
 from pydantic import JsonValue
 
-from explore_cluster.arms.items import Fields
-from explore_cluster.errors import ExploreClusterError, InputError
-from explore_cluster.fleet.sandboxing import SCRATCH_VARIABLE
+from explore_cluster.base.errors import ExploreClusterError, InputError
+from explore_cluster.fleet.protocol.sandboxing import SCRATCH_VARIABLE
+from explore_cluster.kinds.arms.items import Fields
 from explore_cluster.models.client import Model
 from explore_workers.robot.control import Control
 from explore_workers.robot.episode.handler import Robots

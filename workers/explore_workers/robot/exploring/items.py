@@ -5,13 +5,13 @@ from typing import Annotated, Self
 
 from pydantic import BaseModel, Field, model_validator
 
-from explore_cluster.arms.items import Fields
-from explore_cluster.episodes.experiment import DEFAULT_DRIVER, MAX_EPISODES, RobotTable
-from explore_cluster.episodes.jobs import unit_timeout
-from explore_cluster.episodes.options import EpisodeOptions
-from explore_cluster.errors import InputError
-from explore_cluster.fleet.sandboxing import ROBOT_QUEUE
-from explore_cluster.inputs import Options, suggest, validate
+from explore_cluster.base.errors import InputError
+from explore_cluster.base.inputs import Options, suggest, validate
+from explore_cluster.kinds.arms.items import Fields
+from explore_cluster.kinds.episodes.experiment import DEFAULT_DRIVER, MAX_EPISODES, RobotTable
+from explore_cluster.kinds.episodes.jobs import unit_timeout
+from explore_cluster.kinds.episodes.kind import ROBOT_QUEUE
+from explore_cluster.kinds.episodes.options import EpisodeOptions
 from explore_workers.kernel.adapter import list_programs
 from explore_workers.robot.drivers.metaworld.options import MetaWorldOptions
 from explore_workers.robot.drivers.metaworld.tasks import INSTRUCTIONS

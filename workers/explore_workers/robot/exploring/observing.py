@@ -2,7 +2,7 @@
 
 import math
 
-from explore_cluster.episodes.records import Trace
+from explore_cluster.kinds.episodes.records import Trace
 from explore_workers.robot.control import Control
 
 

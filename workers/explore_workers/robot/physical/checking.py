@@ -5,9 +5,9 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from explore_cluster.errors import InputError, describe
-from explore_cluster.fleet.doctor import Check
-from explore_cluster.locks import take_lock
+from explore_cluster.base.errors import InputError, describe
+from explore_cluster.base.locks import take_lock
+from explore_cluster.fleet.local.doctor import Check
 from explore_workers.robot.errors import BadSetup
 from explore_workers.robot.physical.place import server_lock
 from explore_workers.robot.physical.rig import Rig

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from explore_cluster.locks import is_locked
+from explore_cluster.base.locks import is_locked
 from explore_workers.robot.physical.place import LOCK, UNHELD, robots_folder
 
 SERVER_MODULE = "explore_workers.robot.physical.server"

@@ -6,8 +6,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from explore_cluster.episodes.names import Privilege, address_of
-from explore_cluster.inputs import suggest
+from explore_cluster.base.inputs import suggest
+from explore_cluster.kinds.episodes.names import Privilege, address_of
 from explore_workers.robot.errors import BadSetup, RobotError, RobotFault, RobotStopped
 from explore_workers.robot.physical.motion import MovingRobot
 from explore_workers.robot.server.robot import Running, Seed

@@ -6,10 +6,10 @@ import math
 import shlex
 import time
 
-from explore_cluster.episodes.names import address_of
-from explore_cluster.errors import describe
-from explore_cluster.files import write_atomically
-from explore_cluster.fleet.companion import Noticeboard
+from explore_cluster.base.errors import describe
+from explore_cluster.base.files import write_atomically
+from explore_cluster.fleet.protocol.sidecar import SidecarChannel
+from explore_cluster.kinds.episodes.names import address_of
 from explore_workers.robot.errors import (
     BadSetup,
     RobotError,
@@ -37,9 +37,9 @@ log = logging.getLogger("explore_cluster.robot")
 class MovingRobot(ServedRobot):
     """Every wait here lets go of `lock`, so that a stop is never kept waiting."""
 
-    def __init__(self, rig: Rig, board: Noticeboard) -> None:
+    def __init__(self, rig: Rig, sidecar_channel: SidecarChannel) -> None:
         super().__init__(rig)
-        self._rig, self._board = rig, board
+        self._rig, self._sidecar_channel = rig, sidecar_channel
         self._equip(rig.profile, rig.kinematics)
         self._period = 1 / rig.profile.rate_hz
         self._last_stop = state_folder(rig.profile.name) / LAST_STOP
@@ -134,7 +134,7 @@ class MovingRobot(ServedRobot):
                     self.stop(f"it could not be watched ({describe(error)})")
 
     def _holds_lease(self, fence: int) -> bool:
-        lease = self._board.lease()
+        lease = self._sidecar_channel.lease()
         ours = lease and lease.fence == fence and address_of(self._rig.profile.name) in lease.keys
         return bool(lease and ours and time.monotonic() < lease.until)
 
@@ -246,4 +246,4 @@ class MovingRobot(ServedRobot):
             wait = f"robot {name} is disarmed: {self.disarmed}; {self._advice('arm')}"
         with self.lock:
             self.lock.notify_all()
-        self._board.post_wait(wait)
+        self._sidecar_channel.post_wait(wait)

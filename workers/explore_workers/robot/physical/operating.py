@@ -8,7 +8,7 @@ import os
 import time
 from pathlib import Path
 
-from explore_cluster.errors import ExploreClusterError
+from explore_cluster.base.errors import ExploreClusterError
 from explore_workers.robot.errors import RobotFault, RobotStopped
 from explore_workers.robot.framing import frame, read_frame
 from explore_workers.robot.physical.place import SOCKET, connect, state_folder

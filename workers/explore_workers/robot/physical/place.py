@@ -8,7 +8,7 @@ from pathlib import Path
 
 import platformdirs
 
-from explore_cluster.files import as_file_name
+from explore_cluster.base.files import as_file_name
 
 SOCKET = "socket"
 LOCK = "lock"

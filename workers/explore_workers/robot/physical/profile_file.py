@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from explore_cluster.inputs import Options, read_toml, validate
+from explore_cluster.base.inputs import Options, read_toml, validate
 from explore_workers.robot.values import Arm, Box, Profile, Vector
 
 PERSON = "person"

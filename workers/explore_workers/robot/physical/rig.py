@@ -8,8 +8,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from explore_cluster.fleet.imports import load_plugin
-from explore_cluster.inputs import suggest
+from explore_cluster.base.inputs import suggest
+from explore_cluster.base.plugins import load_plugin
 from explore_workers.robot.drivers import Kinematics, importing
 from explore_workers.robot.drivers.lerobot import LeRobot
 from explore_workers.robot.errors import BadSetup

@@ -1,4 +1,4 @@
-"""A physical robot's server. Its arguments are FD PROFILE BOARD STATE_FOLDER.
+"""A physical robot's server. Its arguments are FD PROFILE SIDECAR_CHANNEL STATE_FOLDER.
 
 It says on the socket FD whether it could start. Runners and operators then reach it through the
 socket in its state folder. `discovery` reads the last three arguments from the process table.
@@ -15,10 +15,10 @@ from typing import BinaryIO, NoReturn
 
 from pydantic import ValidationError
 
-from explore_cluster.errors import InputError
-from explore_cluster.fleet.companion import Noticeboard
-from explore_cluster.locks import take_lock
-from explore_cluster.logs import log_to_stderr
+from explore_cluster.base.errors import InputError
+from explore_cluster.base.locks import take_lock
+from explore_cluster.base.logs import log_to_stderr
+from explore_cluster.fleet.protocol.sidecar import SidecarChannel
 from explore_workers.robot import wire
 from explore_workers.robot.errors import BadSetup, RobotError, RobotStopped
 from explore_workers.robot.physical.episodes import PhysicalRobot
@@ -127,7 +127,7 @@ def _serve(robot: PhysicalRobot, listener: _Listener) -> NoReturn:
 
 
 def main() -> None:
-    descriptor, profile, board, _ = sys.argv[1:]
+    descriptor, profile, sidecar_channel, _ = sys.argv[1:]
     del sys.argv[1:]  # A driver may read arguments of its own.
     with socket.socket(fileno=int(descriptor)) as node:
         try:
@@ -137,7 +137,7 @@ def main() -> None:
             wire.send(node, refusal(error))
             return
         log_to_stderr(str, robot=rig.profile.name)
-        robot = PhysicalRobot(rig, Noticeboard(Path(board)))
+        robot = PhysicalRobot(rig, SidecarChannel(Path(sidecar_channel)))
         wire.send(node, {"result": None})
     _serve(robot, listener)
 

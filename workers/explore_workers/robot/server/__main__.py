@@ -7,7 +7,7 @@ import json
 import socket
 import sys
 
-from explore_cluster.errors import InputError, describe
+from explore_cluster.base.errors import InputError, describe
 from explore_workers.robot import wire
 from explore_workers.robot.drivers import load_driver
 from explore_workers.robot.errors import BadSetup

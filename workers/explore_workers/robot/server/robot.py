@@ -9,8 +9,8 @@ from typing import Annotated
 
 from pydantic import Field
 
-from explore_cluster.episodes.names import Privilege
-from explore_cluster.inputs import suggest
+from explore_cluster.base.inputs import suggest
+from explore_cluster.kinds.episodes.names import Privilege
 from explore_workers.robot.drivers import Driver, Kinematics
 from explore_workers.robot.errors import EpisodeEnded, RobotError, RobotFault, ShieldRejected
 from explore_workers.robot.shield import Shield, shield_for

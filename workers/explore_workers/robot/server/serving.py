@@ -9,9 +9,9 @@ from typing import Any, get_args
 
 from pydantic import BaseModel, ConfigDict, ValidationError, validate_call
 
-from explore_cluster.episodes.names import Privilege
-from explore_cluster.errors import InputError, describe
-from explore_cluster.inputs import problems
+from explore_cluster.base.errors import InputError, describe
+from explore_cluster.base.inputs import problems
+from explore_cluster.kinds.episodes.names import Privilege
 from explore_workers.robot import wire
 from explore_workers.robot.errors import BadSetup, RobotError, RobotFault
 from explore_workers.robot.server.robot import ServedRobot

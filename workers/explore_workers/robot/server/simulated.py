@@ -6,7 +6,7 @@ from typing import Annotated, Any, get_args
 
 from pydantic import BaseModel, Field, ValidationError
 
-from explore_cluster.episodes.names import Privilege
+from explore_cluster.kinds.episodes.names import Privilege
 from explore_workers.robot.drivers import Simulator
 from explore_workers.robot.errors import BadSetup, EpisodeEnded, RobotError, ShieldRejected
 from explore_workers.robot.server.robot import Progress, Running, Seed, ServedRobot

@@ -11,7 +11,7 @@ from typing import Any, Literal, NoReturn
 
 import numpy as np
 
-from explore_cluster.errors import describe
+from explore_cluster.base.errors import describe
 from explore_workers.kernel import cell
 from explore_workers.kernel.inside.interpreter import trace_for_program
 from explore_workers.robot.client import Robot

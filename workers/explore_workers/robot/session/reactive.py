@@ -14,7 +14,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
-from explore_cluster.errors import describe
+from explore_cluster.base.errors import describe
 from explore_workers.robot.session.events import REACTIVE_FAULT, Ending
 
 LIMIT_SECONDS = 0.02

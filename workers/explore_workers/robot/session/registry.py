@@ -9,7 +9,7 @@ from typing import Any, TypeVar, get_args
 
 import numpy as np
 
-from explore_cluster.errors import describe
+from explore_cluster.base.errors import describe
 from explore_workers.robot.errors import RobotFault
 from explore_workers.robot.session.core import Call, Session
 from explore_workers.robot.session.events import MAX_NAME, SKILL_ERROR, Ending

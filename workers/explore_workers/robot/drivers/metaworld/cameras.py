@@ -11,7 +11,7 @@ import mujoco
 import numpy as np
 from numpy.typing import NDArray
 
-from explore_cluster.errors import describe
+from explore_cluster.base.errors import describe
 from explore_workers.robot.drivers.metaworld.options import CameraName
 from explore_workers.robot.values import Image
 

@@ -9,7 +9,7 @@ import mujoco
 import numpy as np
 from metaworld.policies import ENV_POLICY_MAP
 
-from explore_cluster.inputs import suggest, validate
+from explore_cluster.base.inputs import suggest, validate
 from explore_workers.robot.drivers import Kinematics
 from explore_workers.robot.drivers.metaworld.cameras import Cameras, NoGraphics
 from explore_workers.robot.drivers.metaworld.options import MetaWorldOptions

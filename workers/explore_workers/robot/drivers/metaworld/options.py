@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from explore_cluster.inputs import Options
+from explore_cluster.base.inputs import Options
 
 CameraName = Literal["front", "side", "top"]
 

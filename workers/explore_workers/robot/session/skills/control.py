@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from typing import Any, NoReturn, cast
 
-from explore_cluster.errors import describe
+from explore_cluster.base.errors import describe
 from explore_workers.robot.errors import RobotFault
 from explore_workers.robot.session import events
 from explore_workers.robot.session.core import Guard, Motion, Predicate, Session

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from explore_cluster.episodes.names import POLICY_ROLE
+from explore_cluster.kinds.episodes.names import POLICY_ROLE
 from explore_workers.kernel import cell
 from explore_workers.robot.session.core import Motion, Predicate, Session
 from explore_workers.robot.session.events import Trace

@@ -1,0 +1,111 @@
+"""Commands that read run directories. None needs Redis."""
+
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Argument, Option
+
+from explore_cluster.base.errors import InputError
+from explore_cluster.cli.options import Json, RunDir
+from explore_cluster.cli.output import emit
+
+
+def list_runs(
+    root: Annotated[Path, Argument(metavar="[ROOT]", help="The folder to look under.")] = Path(),
+    as_json: Json = False,
+) -> None:
+    """List the runs under a folder."""
+    import os
+
+    from explore_cluster.base.text import duration
+    from explore_cluster.reports import listing
+    from explore_cluster.reports.terminal import table
+
+    runs = listing.list_runs(root)
+    rows = (
+        [
+            os.path.relpath(run.run_dir),
+            run.name or "",
+            run.status,
+            f"{run.started_at.astimezone():%Y-%m-%d %H:%M}" if run.started_at else "",
+            duration(run.active_minutes or 0),
+        ]
+        for run in runs
+    )
+    shown = table(["directory", "name", "status", "started", ">active"], rows)
+    emit({"runs": runs}, [shown if runs else f"There are no runs under {root.absolute()}."])
+
+
+def show(run_dir: RunDir, as_json: Json = False) -> None:
+    """Print a run's result, as of its last boundaries."""
+    from explore_cluster.reports.readers import read_result
+    from explore_cluster.reports.terminal import result_parts
+    from explore_cluster.runs.storage.directory import RunDirectory
+
+    result = read_result(RunDirectory(run_dir))
+    emit(result, result_parts(result))
+
+
+def verify(run_dir: RunDir, as_json: Json = False) -> None:
+    """Check a run's hashes, totals, credit and spend, and name the first bad file."""
+    from explore_cluster.reports import verify
+    from explore_cluster.reports.terminal import spend_parts
+    from explore_cluster.runs.storage.directory import RunDirectory
+
+    found = verify.verify(RunDirectory(run_dir))
+    emit(found, [*spend_parts(found.spend, {}), found.sentence()])
+
+
+def report(
+    run_dir: RunDir,
+    figures: Annotated[
+        Path | None,
+        Option(metavar="DIR", help="Also write each figure there, as PDF and SVG with its CSV."),
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Write a run's report.html: one file that needs no network. The run may be unfinished."""
+    from explore_cluster.base.text import count
+    from explore_cluster.reports.report import write_report
+    from explore_cluster.runs.storage.directory import RunDirectory
+
+    written = write_report(RunDirectory(run_dir), figures)
+    files = [f"Figures: {count(len(written.figures), 'file')} in {figures}"] if figures else []
+    emit(written, [written.verdict, *files, f"Report: {written.report}"])
+
+
+def export(
+    run_dir: RunDir,
+    form: Annotated[
+        Literal["jsonl", "csv"], Option("--format", help="How to print them.")
+    ] = "jsonl",
+    tree: Annotated[
+        Path | None,
+        Option(metavar="DIR", help="Instead, write the tree of a search's champion there."),
+    ] = None,
+    candidate: Annotated[
+        str | None, Option(metavar="ID", help="With --tree: this candidate, not the champion.")
+    ] = None,
+) -> None:
+    """Print a run's records in fold order, or write out a search's champion."""
+    from explore_cluster.reports.export import write_csv, write_jsonl, write_tree
+    from explore_cluster.runs.storage.directory import RunDirectory
+
+    if tree is not None:
+        print(f"Wrote {write_tree(RunDirectory(run_dir), tree.expanduser(), candidate)} to {tree}")
+        return
+    if candidate is not None:
+        raise InputError("--candidate says whose tree to write; add --tree DIR")
+    sys.stdout.reconfigure(encoding="utf-8", newline="")  # type: ignore[union-attr]
+    (write_csv if form == "csv" else write_jsonl)(RunDirectory(run_dir), sys.stdout)
+
+
+COMMANDS: dict[str, Callable[..., None]] = {
+    "list": list_runs,
+    "show": show,
+    "verify": verify,
+    "report": report,
+    "export": export,
+}

@@ -1,0 +1,96 @@
+"""`crews.jsonl`: a live run's churn and decisions, from which its crews are worked out again."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from pydantic import BaseModel
+
+from explore_cluster.base.files import append_durably
+from explore_cluster.crews.decisions import Decision, Provenance
+from explore_cluster.crews.history import CrewHistory, CrewResult
+from explore_cluster.crews.roster import ChurnEvent
+from explore_cluster.runs.storage.directory import RunDirectory, damaged, reading
+
+RECORDING = "crews.jsonl"
+
+
+class CrewLogHeader(BaseModel):
+    """The first line of each coordinator."""
+
+    seed: int
+    began: int
+    """When `t` was 0, in milliseconds since 1970 on Redis's clock."""
+    provenance: dict[str, Provenance]
+
+
+class CrewLogEntry(BaseModel):
+    """One line, which has one of these."""
+
+    heading: CrewLogHeader | None = None
+    event: ChurnEvent | None = None
+    decision: Decision | None = None
+
+
+@dataclass
+class CrewLog:
+    began: int
+    history: CrewHistory
+    events: list[ChurnEvent] = field(default_factory=list)
+    length: int = 0
+    """Of the file, without a torn last line."""
+
+    @classmethod
+    def headed(cls, heading: CrewLogHeader) -> "CrewLog":
+        return cls(heading.began, CrewHistory.begin(heading.seed, heading.provenance))
+
+    def follow(self, entry: CrewLogEntry) -> bool:
+        """Returns False for an entry that cannot have come next."""
+        roster, vacancy = self.history.roster, self.history.roster.vacancy()
+        if heading := entry.heading:
+            if heading.provenance.keys() != roster.arms.keys():
+                return False
+            for arm, latest in heading.provenance.items():
+                if latest != self.history.provenance[arm][-1]:
+                    self.history.provenance[arm].append(latest)
+        elif event := entry.event:
+            unknown = event.kind in ("open", "close") and event.name not in roster.arms
+            if vacancy or unknown or event.t < roster.t:
+                return False
+            roster.note(event)
+            self.events.append(event)
+        elif (made := entry.decision) and vacancy and vacancy.arm == made.arm_key:
+            if vacancy.pool.flaw_in(made.choice):
+                return False
+            self.history.decide(vacancy.arm, made)
+        else:
+            return False
+        return True
+
+
+def read_recording(directory: RunDirectory) -> CrewLog | None:
+    """None if the run has no crews, or has not yet looked for any. The run may be going."""
+    path, recording = directory / RECORDING, None
+    if not path.exists():
+        return None
+    with reading(path), path.open("rb") as file:
+        for number, line in enumerate(file, 1):
+            if not line.endswith(b"\n"):
+                break
+            entry = CrewLogEntry.model_validate_json(line)
+            if recording is None and entry.heading:
+                recording = CrewLog.headed(entry.heading)
+            if not (recording and recording.follow(entry)):
+                raise damaged(path, f"does not follow from its earlier lines in line {number}")
+            recording.length += len(line)
+    return recording
+
+
+def crew_results(directory: RunDirectory) -> list[CrewResult]:
+    recording = read_recording(directory)
+    return recording.history.results() if recording else []
+
+
+def append_to_recording(directory: RunDirectory, entries: Sequence[CrewLogEntry]) -> None:
+    """Returns once they are on disk."""
+    lines = (entry.model_dump_json(exclude_none=True).encode() + b"\n" for entry in entries)
+    append_durably(directory / RECORDING, lines)

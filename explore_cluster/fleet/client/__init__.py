@@ -1,0 +1,1 @@
+"""What a coordinator or an operator calls."""

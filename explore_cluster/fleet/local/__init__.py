@@ -1,0 +1,1 @@
+"""This machine: the private cluster, `setup` and `doctor`."""

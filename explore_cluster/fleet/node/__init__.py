@@ -1,0 +1,1 @@
+"""The `worker` process, which supervises a node's Celery and decides which runs it accepts."""

@@ -1,0 +1,216 @@
+"""Which runs a node will work for. It decides from names and hashes, and imports nothing."""
+
+import contextlib
+import hashlib
+import logging
+import os
+import shlex
+import shutil
+import threading
+import time
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from explore_cluster.base.errors import ExploreClusterError, InputError, describe
+from explore_cluster.base.locks import take_lock
+from explore_cluster.base.threads import repeating_thread
+from explore_cluster.fleet.protocol import sandboxing
+from explore_cluster.fleet.protocol.built_ins import built_ins
+from explore_cluster.fleet.protocol.code import gather, installed_digest, unmet_requirements
+from explore_cluster.fleet.protocol.program import Code, Installation, Program
+from explore_cluster.fleet.protocol.settings import NodeSettings
+from explore_cluster.fleet.protocol.workspace import EXIT_SECONDS, Workspace
+from explore_cluster.fleet.store import blobs
+from explore_cluster.fleet.store.connection import Store, Unreachable
+
+# A refusal is looked at again this often, in case the owner has installed what was missing.
+_RECONSIDER_SECONDS = 5.0
+# A program is kept this long after its run has gone, in case Redis has only forgotten it.
+_LINGER_SECONDS = 1.0
+
+log = logging.getLogger(__name__)
+
+
+class Refusal(Exception):
+    """Why this node does not run a program."""
+
+
+class Admission:
+    """Works in its own thread, because a download must not delay a heartbeat."""
+
+    def __init__(
+        self, settings: NodeSettings, workspace: Workspace, store: Store, news: threading.Event
+    ) -> None:
+        self._settings, self._workspace, self._store, self._news = settings, workspace, store, news
+        self._folder = Path.cwd()
+        self._wanted: Mapping[str, str] = {}
+        self._last_wanted: dict[str, tuple[str, float]] = {}
+        self._reconsider: dict[str, float] = {}
+        self._exit_by: dict[str, float] = {}
+        self._wake = threading.Event()
+        self.verdicts: dict[str, str | None] = {}
+        """For each program, why it is refused, or None. Replaced whole, never changed."""
+        shutil.rmtree(workspace.programs, ignore_errors=True)
+        repeating_thread("Checking runs' code", self._wake.wait, self._check_all).start()
+
+    def want(self, programs: Mapping[str, str]) -> None:
+        """Name the program of each run that has a coordinator."""
+        self._wanted = {run: program for run, program in programs.items() if program.isalnum()}
+        self._wake.set()
+
+    def close(self) -> None:
+        """Remove every program. It waits while idle runners, if any are left, exit."""
+        self._wanted = {}
+        while self._last_wanted:
+            for program, (run, _) in list(self._last_wanted.items()):
+                self._uninstall(run, program)
+            time.sleep(0.01)
+
+    def _check_all(self) -> None:
+        self._wake.clear()
+        for run, program in self._wanted.items():
+            self._last_wanted[program] = run, time.monotonic()
+            self._exit_by.pop(program, None)
+            self._consider(run, program)
+        self._let_go()
+
+    def _consider(self, run: str, program: str) -> None:
+        accepted = self._workspace.installation(program).exists()
+        if not accepted and time.monotonic() < self._reconsider.get(program, 0):
+            return
+        verdict = None
+        if not accepted:
+            try:
+                self._install(run, program)
+            except (Unreachable, blobs.BlobLost):
+                return
+            except Exception as error:  # It refuses this run, and goes on to the others.
+                expected = isinstance(error, Refusal | OSError | ExploreClusterError)
+                verdict = str(error) if expected else f"checking its code raised {describe(error)}"
+                self._reconsider[program] = time.monotonic() + _RECONSIDER_SECONDS
+        if self.verdicts.get(program, "") != verdict:
+            event = "refused a run" if verdict else "accepted a run"
+            log.info(event, extra={"run": run} | ({"reason": verdict} if verdict else {}))
+            self.verdicts = self.verdicts | {program: verdict}
+            self._news.set()
+
+    def _let_go(self) -> None:
+        wanted = set(self._wanted.values())
+        self.verdicts = {name: why for name, why in self.verdicts.items() if name in wanted}
+        for program, (run, when) in list(self._last_wanted.items()):
+            if program not in wanted and time.monotonic() - when > _LINGER_SECONDS:
+                self._uninstall(run, program)
+
+    def _uninstall(self, run: str, program: str) -> None:
+        """Withdraw the program, which retires its runners. Call it again until they have exited."""
+        self._workspace.installation(program).unlink(missing_ok=True)
+        exit_by = self._exit_by.setdefault(program, time.monotonic() + EXIT_SECONDS)
+        with contextlib.suppress(FileNotFoundError):
+            if lock := take_lock(self._workspace.in_use(program)):
+                lock.close()
+            elif time.monotonic() < exit_by:
+                return
+        for table in (self._last_wanted, self._reconsider, self._exit_by):
+            table.pop(program, None)
+        if run not in self._wanted and (self._workspace.programs / program).exists():
+            _remove_empty_folders(self._workspace.run_folder(run))
+        shutil.rmtree(self._workspace.programs / program, ignore_errors=True)
+
+    def _install(self, run: str, name: str) -> None:
+        try:
+            program = Program.model_validate_json(blobs.fetch_piece(self._store, run, "program"))
+        except ValidationError:
+            raise Refusal("it cannot read the run's description") from None
+        if program.digest() != name or program.run != run:
+            raise blobs.BlobLost("the run's program has just changed")
+        if program.handler not in built_ins().handlers:
+            raise Refusal(f"it has no built-in handler {program.handler}")
+        code, files = program.code, self._workspace.files(name)
+        if built_ins().needs_sandbox(program.handler, code.plugins.values()):
+            _check_sandbox()
+        try:
+            origins, sources = self._own_copy(code)
+            folder = self._folder
+        except Refusal:
+            if not self._settings.accept_code:
+                raise
+            origins, folder = {path: str(files / path) for path in code.modules}, files
+            sources = {
+                path: blobs.fetch(self._store, run, facts.sha256, facts.size)
+                for path, facts in code.files.items()
+            }
+        _check_environment(code)
+        self._check_models(program)
+        self._workspace.root.mkdir(exist_ok=True)  # but not a deleted run directory that held it
+        files.mkdir(parents=True, exist_ok=True)
+        for path, pieces in sources.items():
+            (files / path).parent.mkdir(parents=True, exist_ok=True)
+            with (files / path).open("wb") as file:
+                file.writelines(pieces)
+            (files / path).chmod(0o700 if code.files[path].executable else 0o600)
+        installation = Installation(
+            program=program, folder=str(folder), origins=origins, sent=folder == files
+        )
+        (files.parent / "new").write_text(installation.model_dump_json(), encoding="utf-8")
+        (files.parent / "new").replace(self._workspace.installation(name))
+
+    def _check_models(self, program: Program) -> None:
+        """An owner who names endpoints allows no others. With none, only sent code gets a key."""
+        allowed = self._settings.endpoints
+        confined = allowed or self._settings.endpoints_required
+        for name, model in program.models.items():
+            if (endpoint := model.endpoint) is None:
+                continue
+            guarded = confined or (endpoint.api_key_env and not self._settings.accept_code)
+            if guarded and not endpoint.is_among(allowed):
+                option = f"--endpoint {shlex.quote(str(endpoint))}"
+                raise Refusal(f"it does not allow models.{name}, for which it needs {option}")
+            if problem := endpoint.key_problem():
+                raise Refusal(f"it lacks the key for models.{name}: {problem}")
+
+    def _own_copy(self, code: Code) -> tuple[dict[str, str], dict[str, Iterable[bytes]]]:
+        """The origins and sources of the code in the node's folder, if that is the run's code."""
+        built_in, queues = built_ins().plugins, self._settings.queues
+        allowed = {*self._settings.allow, *(n for n in built_in if built_in[n].queue in queues)}
+        if strangers := sorted(set(code.plugins.values()) - allowed):
+            raise Refusal(f"it does not allow {', '.join(strangers)}")
+        try:
+            own = gather(self._folder, code.plugins, [], [])
+        except InputError as error:
+            raise Refusal(f"it lacks the code: {error}") from None
+        stale = own.code.differences(code.model_copy(update={"included": {}}))
+        stale += [p for p, f in code.included.items() if _sha256(self._folder / p) != f.sha256]
+        if stale:
+            names = ", ".join(stale[:5])
+            raise Refusal(f"its code in {self._folder} differs from the run's: {names}")
+        return own.origins, {path: [own.contents[path]] for path in own.origins}
+
+
+def _check_sandbox() -> None:
+    try:
+        sandboxing.working_mode()
+    except ExploreClusterError as error:
+        raise Refusal(str(error)) from None
+
+
+def _check_environment(code: Code) -> None:
+    if unmet := unmet_requirements(code.requirements):
+        raise Refusal(f"it lacks the requirement {', '.join(unmet)}")
+    for package, digest in code.installed.items():
+        if installed_digest(package) != digest:
+            raise Refusal(f"it lacks the run's version of the installed package {package}")
+
+
+def _sha256(path: Path) -> str | None:
+    if not path.is_file():
+        return None
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _remove_empty_folders(root: Path) -> None:
+    for folder, _, _ in os.walk(root, topdown=False):
+        with contextlib.suppress(OSError):
+            Path(folder).rmdir()

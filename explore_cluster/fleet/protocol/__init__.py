@@ -1,0 +1,1 @@
+"""What crosses between processes: units, programs, messages and settings. It has no Redis."""

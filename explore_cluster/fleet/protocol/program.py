@@ -1,0 +1,91 @@
+"""What a node must have to run a run's units: a handler, its settings, and the user's code."""
+
+import hashlib
+from pathlib import PurePosixPath
+from typing import Annotated
+
+from pydantic import AfterValidator, BaseModel, Field, JsonValue, StringConstraints
+
+from explore_cluster.fleet.protocol.endpoints import Endpoint
+from explore_cluster.fleet.protocol.units import PluginName
+
+RunId = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,99}$")]
+MaxUnitsPerRunner = Annotated[
+    int | None,
+    Field(ge=1, description="Replace a runner after this many units, for code that leaks."),
+]
+
+
+def _check_relative(path: str) -> str:
+    parts = PurePosixPath(path).parts
+    if not parts or path.startswith("/") or ".." in parts:
+        raise ValueError(f"{path} is not inside the run's folder")
+    return path
+
+
+RelativePath = Annotated[str, AfterValidator(_check_relative)]
+
+
+class FileFacts(BaseModel):
+    sha256: Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
+    size: int
+    executable: bool = False
+
+
+class Code(BaseModel):
+    plugins: dict[str, PluginName]
+    """What the handler may load, by role."""
+    modules: dict[RelativePath, FileFacts]
+    """The Python files of the plug-ins. They travel with the run."""
+    included: dict[RelativePath, FileFacts]
+    installed: dict[str, str]
+    """The hash of each plug-in package that is installed, and so does not travel."""
+    requirements: list[str]
+
+    @property
+    def files(self) -> dict[str, FileFacts]:
+        return self.included | self.modules
+
+    def differences(self, other: "Code") -> list[str]:
+        """The files and packages whose content differs."""
+        mine, theirs = self._hashes(), other._hashes()
+        return sorted(name for name in mine | theirs if mine.get(name) != theirs.get(name))
+
+    def digest(self) -> str:
+        return hashlib.sha256(repr(sorted(self._hashes().items())).encode()).hexdigest()
+
+    def _hashes(self) -> dict[str, str]:
+        return self.installed | {path: facts.sha256 for path, facts in self.files.items()}
+
+
+class ProgramModel(BaseModel):
+    """A model that units may call."""
+
+    endpoint: Endpoint | None
+    """None for a script."""
+    settings: dict[str, JsonValue]
+
+
+class Program(BaseModel):
+    run: RunId
+    handler: str
+    settings: str
+    """JSON for the handler."""
+    code: Code
+    models: dict[str, ProgramModel] = {}
+    max_units_per_runner: MaxUnitsPerRunner = None
+
+    def digest(self) -> str:
+        return hashlib.sha256(self.model_dump_json().encode()).hexdigest()[:32]
+
+
+class Installation(BaseModel):
+    """A program that a node has accepted, as its runners find it."""
+
+    program: Program
+    folder: str
+    """The runner's working folder, which holds the included files."""
+    origins: dict[str, str]
+    """The `__file__` of each of the program's modules."""
+    sent: bool = False
+    """The folder holds only the files that the run sent."""

@@ -1,0 +1,151 @@
+"""The process in which user code runs: `python -m explore_cluster.fleet.runner SOCKET_FD`.
+
+It reads a `RunnerConfig`, answers with an outcome once the handler is loaded, and then answers each
+`Assignment` with an outcome. It holds no grant and has no way to Redis. When its socket closes, it
+exits as any Python program does.
+"""
+
+import contextlib
+import faulthandler
+import io
+import math
+import os
+import resource
+import socket
+import sys
+import time
+from pathlib import Path
+
+from explore_cluster.base.errors import describe
+from explore_cluster.base.frames import Channel, Frame
+from explore_cluster.base.locks import take_lock
+from explore_cluster.base.plugins import PinnedModules, load_plugin
+from explore_cluster.fleet.protocol.batch import BatchBuffer
+from explore_cluster.fleet.protocol.handlers import (
+    Attempt,
+    Handler,
+    HandlerContext,
+    HandlerFactory,
+    trace_of,
+    with_include_hint,
+)
+from explore_cluster.fleet.protocol.messages import Assignment, RunnerConfig
+from explore_cluster.fleet.protocol.program import Installation
+from explore_cluster.fleet.protocol.requests import Requester
+from explore_cluster.fleet.protocol.sandboxing import SCRATCH_VARIABLE
+from explore_cluster.fleet.protocol.units import AttemptOutcome
+from explore_cluster.fleet.runner.state import RunnerState
+
+
+def serve(channel: Channel) -> None:
+    start = RunnerConfig.model_validate_json(_receive(channel)[0])
+    os.set_inheritable(start.batch_buffer, False)
+    installed = None
+    try:
+        path = start.workspace.installation(start.program)
+        installed = Installation.model_validate_json(path.read_bytes())
+        handler = _load(start, installed)
+    except BaseException as error:
+        note = f"could not load the run's code: {describe(error)}"
+        note = with_include_hint(note, error, sent=bool(installed and installed.sent))
+        _answer(channel, AttemptOutcome(status="crashed", note=note, trace=trace_of(error)), b"")
+        _receive(channel)
+        return
+    _answer(channel, AttemptOutcome(status="ok"), str(os.getpid()).encode())
+    outbox = start.workspace.outbox(start.program, start.slot)
+    fetched = start.workspace.fetched(start.program)
+    batch_buffer = BatchBuffer(start.batch_buffer)
+    state = RunnerState(installed.program.max_units_per_runner, start.max_growth)
+    while True:
+        header, payload = _receive(channel)
+        assignment = Assignment.model_validate_json(header)
+        locks = [take_lock(start.workspace.key_lock(k), math.inf) for k in assignment.owned_keys]
+        attempt = Attempt(payload, assignment.fence, outbox, fetched, Requester(channel))
+        if assignment.batch:
+            outcome, body = _run_batch(handler, attempt, state, assignment, batch_buffer)
+        else:
+            outcome, body = _run(handler, attempt, state)
+        attempt.requester.close()
+        for lock in filter(None, locks):
+            lock.close()
+        _answer(channel, outcome, body)
+
+
+def _load(start: RunnerConfig, installed: Installation) -> Handler:
+    workspace = start.workspace
+    if in_use := take_lock(workspace.in_use(start.program), shared=True):
+        os.dup(in_use.fileno())  # The copy keeps the lock until the process has ended.
+    os.environ[SCRATCH_VARIABLE] = str(workspace.scratch(start.program))
+    sources = {p: (workspace.files(start.program) / p).read_bytes() for p in installed.origins}
+    PinnedModules(Path(installed.folder), installed.origins, sources).install()
+    program = installed.program
+    make_handler: HandlerFactory = load_plugin(program.handler)
+    run_folder = workspace.run_folder(program.run)
+    return make_handler(HandlerContext(program, start.node, start.slot, run_folder, installed.sent))
+
+
+def _run(handler: Handler, attempt: Attempt, state: RunnerState) -> tuple[AttemptOutcome, bytes]:
+    began, pid = time.perf_counter(), os.getpid()
+    try:
+        outcome, body = handler(attempt)
+        if attempt.files:
+            outcome.files = attempt.files
+    except Exception as error:
+        outcome, body = (
+            AttemptOutcome(status="crashed", note=describe(error), trace=trace_of(error)),
+            b"",
+        )
+    if os.getpid() != pid:  # User code forked, and its child came back here.
+        os._exit(0)
+    outcome.seconds = time.perf_counter() - began
+    state.after_unit(outcome)
+    return outcome, body
+
+
+def _run_batch(
+    handler: Handler,
+    attempt: Attempt,
+    state: RunnerState,
+    assignment: Assignment,
+    batch_buffer: BatchBuffer,
+) -> tuple[AttemptOutcome, bytes]:
+    """A unit that is more than a plain success ends the batch, and is answered as usual."""
+    payloads = io.BytesIO(attempt.payload)
+    for length in assignment.batch:
+        attempt.payload = payloads.read(length)
+        outcome, body = _run(handler, attempt, state)
+        plain = outcome.status == "ok" and not (
+            outcome.files or outcome.retires or attempt.requester.used
+        )
+        if not (plain and batch_buffer.add(outcome.seconds, body)):
+            return outcome, body
+        # The clock is read after the slate is written. So a slot that reads the slate after
+        # `until` knows the last unit that may still start.
+        if time.monotonic() >= assignment.until:
+            break
+        attempt.fence += 1
+    return AttemptOutcome(status="ok", ends_batch=True), b""
+
+
+def _receive(channel: Channel) -> Frame:
+    frame = channel.receive()
+    assert frame is not None
+    return frame
+
+
+def _answer(channel: Channel, outcome: AttemptOutcome, body: bytes) -> None:
+    channel.send(outcome.model_dump_json(exclude_defaults=True).encode(), body)
+
+
+def main() -> None:
+    connection = socket.socket(fileno=int(sys.argv.pop()))
+    connection.set_inheritable(False)
+    # A crash leaves a Python traceback in the node's log, and no core file in the user's folder.
+    resource.setrlimit(resource.RLIMIT_CORE, (0, resource.getrlimit(resource.RLIMIT_CORE)[1]))
+    faulthandler.enable()
+    with contextlib.suppress(EOFError):
+        serve(Channel(connection))
+
+
+if __name__ == "__main__":
+    main()

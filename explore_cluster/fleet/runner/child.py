@@ -1,0 +1,91 @@
+"""Starting a child under a keeper. Every long-lived child is started this way."""
+
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import BinaryIO
+
+from explore_cluster.fleet.runner import keeper
+
+
+def module_command(module: str, *arguments: str) -> list[str]:
+    """The command that runs one of our modules, whatever files the working folder holds."""
+    return [sys.executable, "-P", "-m", module, *arguments]
+
+
+class Child:
+    """A command that dies, with all its descendants, when this process closes it or dies.
+
+    It has `grace` seconds after SIGTERM, if any, and the folder `scratch` is removed after it.
+    Without `own_group` it stays in our process group, and so is frozen and killed with us.
+    """
+
+    def __init__(
+        self,
+        command: Sequence[str],
+        *,
+        environment: Mapping[str, str],
+        output: BinaryIO | None = None,
+        folder: Path | None = None,
+        inherits: Sequence[int] = (),
+        own_group: bool = True,
+        grace: float = 0,
+        scratch: Path | None = None,
+    ) -> None:
+        theirs, ours = os.pipe()
+        self._lifeline = os.fdopen(ours, "wb", buffering=0)
+        options = {"own_group": own_group, "grace": grace, "scratch": scratch and str(scratch)}
+        keep = [sys.executable, "-I", "-S", keeper.__file__, str(theirs), str(os.getpid())]
+        try:
+            self._keeper = subprocess.Popen(
+                [*keep, json.dumps(options), *command],
+                env=environment,
+                cwd=folder,
+                stdin=subprocess.DEVNULL,
+                stdout=output or 2,
+                stderr=output,
+                pass_fds=[theirs, *inherits],
+                start_new_session=own_group,
+            )
+        finally:
+            os.close(theirs)
+
+    @property
+    def alive(self) -> bool:
+        return self._keeper.poll() is None
+
+    @property
+    def keeper_pid(self) -> int:
+        return self._keeper.pid
+
+    @property
+    def keeper_was_killed(self) -> bool:
+        return (self._keeper.returncode or 0) < 0
+
+    def run_until(self, deadline: float) -> None:
+        """Have the child suspended at this monotonic time, unless a later one is given."""
+        with contextlib.suppress(BrokenPipeError):
+            self._lifeline.write(keeper.DEADLINE.pack(deadline))
+
+    def begin_closing(self) -> None:
+        """Start what `close` waits for, so that several children can end at once."""
+        if not self._lifeline.closed:
+            self.run_until(keeper.END)
+            self._lifeline.close()
+
+    def close(self, patience: float = 0) -> str:
+        """End the child, if it has not ended within `patience` seconds, and say how it ended."""
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._keeper.wait(patience)
+        self.begin_closing()
+        self._keeper.send_signal(signal.SIGCONT)
+        status = self._keeper.wait()
+        number = -status if status < 0 else status - 128
+        if number in set(signal.Signals):
+            return f"was killed by {signal.Signals(number).name}"
+        return f"exited with status {status}"

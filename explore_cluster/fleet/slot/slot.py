@@ -1,0 +1,206 @@
+"""A slot: it begins a grant, has a runner do the work while it holds the grant, and commits."""
+
+import contextlib
+import itertools
+import logging
+import secrets
+import shutil
+import time
+from collections.abc import Callable, Collection
+
+from explore_cluster.fleet.protocol import batch
+from explore_cluster.fleet.protocol.messages import Assignment
+from explore_cluster.fleet.protocol.units import AttemptOutcome
+from explore_cluster.fleet.protocol.workspace import Workspace
+from explore_cluster.fleet.slot.lease import GrantEnded, GrantLease, SlotReply, call_as_slot
+from explore_cluster.fleet.slot.runner_pool import Runner, RunnerMessage, RunnerPool
+from explore_cluster.fleet.store.connection import Store, StoreError
+
+# A Celery task costs milliseconds, so after a short unit a young task claims the next one too.
+_SHORT_UNIT_SECONDS = 0.1
+_YOUNG_TASK_SECONDS = 1.0
+# After tiny units it claims a batch, which ends after a set time however many units are left.
+_TINY_UNIT_SECONDS = 0.001
+_BATCH_SECONDS = 0.02
+_LARGEST_BATCH = 500
+_LOAD_TIMEOUT_SECONDS = 600
+_MOST_FAILURES_NAMED = 5
+
+log = logging.getLogger(__name__)
+
+
+class UnitsFailed(Exception):
+    """Ends a Celery task in which an attempt failed or was stopped, so that Flower shows that."""
+
+
+class Slot:
+    def __init__(
+        self,
+        store: Store,
+        workspace: Workspace,
+        *,
+        node: str,
+        incarnation: str,
+        index: int,
+        owns: Collection[str],
+        slots: int = 1,
+    ) -> None:
+        self._store, self._workspace, self._owns = store, workspace, frozenset(owns)
+        self._node, self._incarnation, self._index = node, incarnation, index
+        self._runners = RunnerPool(workspace, node, index, slots)
+        self._task_began, self._finished = 0.0, 0
+        self._failures: list[str] = []
+        prefix = secrets.token_hex(6)
+        self._claimants = (f"{prefix}{count}" for count in itertools.count())
+
+    def run(self, unit: str, token: str) -> int:
+        """Carry out a grant and any that it leads to. Returns how many attempts ended."""
+        self._task_began, self._finished, self._failures = time.monotonic(), 0, []
+        with self._runners.in_use():
+            lease = self._begin(unit, token)
+            while lease:
+                lease = self._carry_out(lease)
+        if self._failures:  # Flower asks for no password, so it gets no error's own words.
+            more = len(self._failures) - _MOST_FAILURES_NAMED
+            named = "; ".join(self._failures[:_MOST_FAILURES_NAMED])
+            raise UnitsFailed(named + (f"; and {more} more" if more > 0 else ""))
+        return self._finished
+
+    def _begin(self, unit: str, token: str) -> GrantLease | None:
+        claimant = next(self._claimants)
+        names = {"unit": unit, "token": token, "claimant": claimant}
+        reply = call_as_slot(self._store, "begin", **names, incarnation=self._incarnation)
+        return self._hold(reply, claimant)
+
+    def _hold(self, reply: SlotReply, claimant: str) -> GrantLease | None:
+        return GrantLease(self._store, reply, claimant, self._workspace) if reply.work else None
+
+    def _carry_out(self, lease: GrantLease) -> GrantLease | None:
+        with contextlib.suppress(GrantEnded):  # If it has, the work below finds that out too.
+            while self._runners.is_exiting(lease.work.program):
+                lease.idle(0.01)
+        runner = self._runners.get(lease.work.program)
+        if runner is None or (runner.pid is None and len(lease.payloads) > 1):
+            return self._surrender(lease)
+        if len(lease.payloads) > 1:
+            return self._or_stop(lease, runner, lambda: self._run_batch(lease, runner))
+        return self._or_stop(
+            lease, runner, lambda: self._commit(lease, *self._attempt(lease, runner))
+        )
+
+    def _or_stop(
+        self, lease: GrantLease, runner: Runner, work: Callable[[], GrantLease | None]
+    ) -> GrantLease | None:
+        """Do the work, unless its grant ends first."""
+        try:
+            return work()
+        except GrantEnded:
+            if self._workspace.sidecar_channel:
+                self._workspace.sidecar_channel.post_lease(None)
+            runner.close()
+            log.info("stopped a unit whose grant had ended", extra={"unit": lease.work.unit})
+            self._failures.append(f"{lease.work.label}: stopped, as its grant had ended")
+            return self._surrender(lease)
+
+    def _surrender(self, lease: GrantLease) -> GrantLease | None:
+        lease.send_grants()
+        call_as_slot(self._store, "surrender", **lease.names)
+        return None
+
+    def _attempt(self, lease: GrantLease, runner: Runner) -> tuple[AttemptOutcome, bytes]:
+        startup = 0.0
+        if runner.pid is None:
+            loaded, pid = lease.attend(runner, _LOAD_TIMEOUT_SECONDS)
+            if loaded.status != "ok":
+                note = loaded.note if loaded.status == "crashed" else f"loading {loaded.note}"
+                return AttemptOutcome(
+                    status="crashed", retry=True, note=note, trace=loaded.trace
+                ), b""
+            runner.pid, startup = int(pid), loaded.seconds
+        owned = sorted(self._owns.intersection(lease.work.keys))
+        runner.assign(Assignment(fence=int(lease.work.token), owned_keys=owned), lease.payloads[0])
+        outcome, body = lease.attend(runner, lease.work.timeout)
+        outcome.startup_seconds = startup
+        return outcome, body
+
+    def _run_batch(self, lease: GrantLease, runner: Runner) -> GrantLease | None:
+        began, lengths = time.monotonic(), [len(payload) for payload in lease.payloads]
+        until = began + _BATCH_SECONDS
+        self._runners.batch_buffer.wipe()
+        assignment = Assignment(fence=int(lease.work.token), batch=lengths, until=until)
+        runner.assign(assignment, b"".join(lease.payloads))
+        message = lease.hear(runner, 2 * _BATCH_SECONDS)
+        while message is None and time.monotonic() < until:
+            message = lease.hear(runner, _BATCH_SECONDS)
+        done, results = self._runners.batch_buffer.read()
+        self._finished += done
+        if done == len(lengths) and message is None:  # Only its word that it has ended is missing.
+            message = lease.attend(runner, lease.work.timeout)
+        if done == len(lengths) or (isinstance(message, tuple) and message[0].ends_batch):
+            pace = sum(seconds for seconds, _ in batch.split(results)) / done
+            return self._report("commit_batch", lease, results, pace, done=done)[1]
+        # One unit is slow, has failed or has a request. It goes on alone, and the rest go back.
+        _, alone = self._report("commit_batch", lease, results, 0, done=done, narrow=True)
+        if alone is None:
+            raise GrantEnded
+        return self._or_stop(
+            alone, runner, lambda: self._finish_alone(alone, runner, message, done)
+        )
+
+    def _finish_alone(
+        self, lease: GrantLease, runner: Runner, message: RunnerMessage, index: int
+    ) -> GrantLease | None:
+        outcome, body = lease.attend(runner, lease.work.timeout, message)
+        if outcome.ends_batch:
+            results = list(batch.split(self._runners.batch_buffer.read()[1]))
+            if len(results) == index:  # The batch's time ran out just before it.
+                return self._surrender(lease)
+            seconds, body = results[index]
+            outcome = AttemptOutcome(status="ok", seconds=seconds)
+        return self._commit(lease, outcome, body)
+
+    def _commit(self, lease: GrantLease, outcome: AttemptOutcome, body: bytes) -> GrantLease | None:
+        if outcome.rerun:
+            extra = {"unit": lease.work.unit, "note": outcome.note}
+            log.warning("running a unit again on a new runner", extra=extra)
+            return self._carry_out(lease)
+        self._finished += 1
+        if outcome.status != "ok":
+            extra = {"unit": lease.work.unit, "status": outcome.status, "note": outcome.note}
+            log.warning("a unit failed", extra=extra)
+            self._failures.append(f"{lease.work.label}: {outcome.status}")
+        try:
+            return self._deliver(lease, outcome, body)
+        except StoreError as error:  # Redis may still take a small result that says why.
+            note = f"its result could not be stored: {error}"
+            log.warning("a unit failed", extra={"unit": lease.work.unit, "note": note})
+            self._failures.append(f"{lease.work.label}: its result could not be stored")
+            return self._deliver(
+                lease, AttemptOutcome(status="crashed", retry=True, note=note), b""
+            )
+
+    def _deliver(
+        self, lease: GrantLease, outcome: AttemptOutcome, body: bytes
+    ) -> GrantLease | None:
+        outbox = self._workspace.outbox(lease.work.program, self._index) if outcome.files else None
+        while True:
+            uploaded = lease.upload(outbox, outcome.files) if outbox else None
+            about = {"outcome": outcome, "uploaded": uploaded}
+            reply, following = self._report("commit", lease, body, outcome.seconds, **about)
+            if not reply.lacks_files:
+                break
+        if outbox:
+            shutil.rmtree(outbox, ignore_errors=True)
+        return following
+
+    def _report(
+        self, operation: str, lease: GrantLease, body: bytes, pace: float, /, **about: object
+    ) -> tuple[SlotReply, GrantLease | None]:
+        """End a grant whose units took `pace` seconds each, and perhaps claim the next."""
+        claimant, age = next(self._claimants), time.monotonic() - self._task_began
+        if "narrow" in about or (age < _YOUNG_TASK_SECONDS and pace < _SHORT_UNIT_SECONDS):
+            about["next_claimant"] = claimant
+        if 0 < pace < _TINY_UNIT_SECONDS:
+            about["batches"] = {lease.work.program: min(_LARGEST_BATCH, int(_BATCH_SECONDS / pace))}
+        reply = call_as_slot(self._store, operation, body, **lease.names, node=self._node, **about)
+        return reply, self._hold(reply, claimant)

@@ -1,0 +1,101 @@
+"""The Celery application, and the sending of its tasks. docs/architecture.md has the reasons."""
+
+import logging
+from collections.abc import Iterable
+from typing import Any
+
+from celery import Celery
+from kombu.exceptions import KombuError
+from redis import RedisError
+
+from explore_cluster.fleet.protocol.units import Grant
+from explore_cluster.fleet.store.address import SOCKET_TIMEOUT, Address
+
+RUN_TASK = "explore_cluster.run"
+PROBE_TASK = "explore_cluster.probe"
+SLOT_PROBE_TASK = "explore_cluster.slot_probe"
+_KEY_PREFIX = "xc:celery:"
+
+log = logging.getLogger(__name__)
+
+
+def make_app(address: Address) -> Any:
+    app = Celery("explore_cluster", set_as_current=False)
+    app.conf.update(
+        **address.broker_settings(),
+        broker_transport_options={
+            "global_keyprefix": _KEY_PREFIX,
+            # Leases bring lost work back, so Celery need not keep or redeliver messages.
+            "ack_emulation": False,
+            "max_retries": 0,
+            "socket_timeout": SOCKET_TIMEOUT,
+            "socket_connect_timeout": SOCKET_TIMEOUT,
+            "socket_keepalive": True,
+        },
+        broker_connection_max_retries=None,
+        broker_connection_retry_on_startup=True,
+        broker_channel_error_retry=True,
+        accept_content=["json"],
+        task_serializer="json",
+        task_ignore_result=True,
+        task_acks_late=False,
+        task_publish_retry=False,
+        worker_send_task_events=True,
+        worker_enable_prefetch_count_reduction=False,
+        worker_cancel_long_running_tasks_on_connection_loss=True,  # none is: all ack early
+    )
+    return app
+
+
+def queue_name(node: str) -> str:
+    return f"node.{node}"
+
+
+def inbox_key(node: str) -> str:
+    """The Redis list that holds a node's Celery queue."""
+    return _KEY_PREFIX + queue_name(node)
+
+
+class TaskSender:
+    """Sends tasks over one reused producer. A send may fail: heartbeats send grants again."""
+
+    def __init__(self, address: Address) -> None:
+        self._app = make_app(address)
+        self._producer: Any = None
+
+    def send_grants(self, grants: Iterable[Grant]) -> None:
+        for grant in grants:
+            # Flower's list cuts this short, so the item comes first and the run's long id last.
+            label = sorted(grant.plan_label.items(), key=lambda pair: (pair[0] == "run", pair[0]))
+            shown = repr({"item": grant.label} | dict(label))
+            if not self._send(RUN_TASK, grant.node, [grant.unit, grant.token], shown):
+                return
+
+    def send_probe(self, node: str, nonce: str, *, to_slot: bool) -> None:
+        self._send(SLOT_PROBE_TASK if to_slot else PROBE_TASK, node, [nonce], "{}")
+
+    def close(self) -> None:
+        if self._producer is not None:
+            self._producer.connection.collect()
+            self._producer = None
+
+    def _send(self, task: str, node: str, arguments: list[str], shown: str) -> bool:
+        try:
+            if self._producer is None:
+                connection = self._app.connection_for_write()
+                self._producer = self._app.amqp.Producer(connection, auto_declare=False)
+            self._app.send_task(
+                task,
+                arguments,
+                argsrepr="()",
+                kwargsrepr=shown,
+                queue=queue_name(node),
+                declare=[],
+                producer=self._producer,
+                ignore_result=True,
+            )
+        except (KombuError, RedisError, OSError) as error:
+            log.debug("could not send a task to %s: %s", node, error)
+            self.close()
+            return False
+        return True

@@ -1,0 +1,122 @@
+-- Matching waiting units with free slots.
+
+-- One call examines at most this many groups, so that it never holds Redis for long.
+local STEPS = 400
+
+-- Returns the key that keeps a group waiting and whether another unit has it; or else no key,
+-- and the node that the group is pinned to, if any.
+local function obstacle(lane, group)
+  local keys, pin = { unpack(group.keys) }, nil
+  if group.blocker and group.blocker ~= SPLIT then
+    -- If the key that woke the group is taken again, those behind it need not wake.
+    table.insert(keys, 1, group.blocker)
+  end
+  for _, key in ipairs(keys) do
+    local holder = call("HGET", "xc:holders", key)
+    if holder or is_reserved_against(key, group) then
+      return key, holder ~= "quarantine"
+    end
+    local owner = call("HGET", "xc:owners", key)
+    if owner then
+      if pin and pin.name ~= owner then
+        return SPLIT, false
+      end
+      pin = load_node(owner)
+      if not (pin and has_room(pin) and can_run(pin, lane)) then
+        return key, false
+      end
+    end
+  end
+  return nil, false, pin
+end
+
+-- The fairest lane comes first: the run with the fewest running units, then the run served
+-- longest ago, then the share with the fewest, then the oldest unit.
+local function rank(lane)
+  local run = lane.plan.run
+  return {
+    number(run.running),
+    number(run.last_token),
+    share_running(lane.plan),
+    tonumber(head(lane)[2]),
+  }
+end
+
+local function precedes(one, other)
+  local mine, theirs = rank(one), rank(other)
+  for index = 1, #mine do
+    if mine[index] ~= theirs[index] then
+      return mine[index] < theirs[index]
+    end
+  end
+  return false
+end
+
+local function node_for(lane, caller)
+  if not (is_open(lane.plan) and is_below_limits(lane.plan)) then
+    return nil
+  elseif caller and takes_now(caller, lane) then
+    return caller
+  elseif runs_to_dispatch[lane.plan.run.id] and not lane.has_no_node then
+    local node = idlest_node(lane)
+    lane.has_no_node = not node -- no slot comes free during a dispatch
+    return node
+  end
+end
+
+local function fairest_match(caller)
+  local best, best_node
+  for _, id in ipairs(call("SMEMBERS", "xc:active")) do
+    local lane = load_lane(id)
+    local node = node_for(lane, caller)
+    if node and (not best or precedes(lane, best)) then
+      best, best_node = lane, node
+    end
+  end
+  return best, best_node
+end
+
+-- Grants all that can be granted. `caller` is the caller's node, whose slots may have come free.
+-- With a `claimant`, the first grant to that node goes straight to the calling slot.
+local function dispatch(caller, claimant)
+  if is_quiet() then
+    return
+  end
+  for _, key in ipairs(caller and has_room(caller) and caller.spec.owns or {}) do
+    if call("HEXISTS", "xc:holders", key) == 0 then
+      wake(key)
+    end
+  end
+  for _ = 1, STEPS do
+    local lane, node = fairest_match(caller)
+    if not lane then
+      return
+    end
+    local group = load_group(lane.plan.id, head(lane)[1])
+    local woken_for = group.blocker
+    local key, contended, pin = obstacle(lane, group)
+    if key then
+      if contended then
+        count_conflict(lane.plan, group)
+      end
+      block(lane, group, key)
+      if woken_for and woken_for ~= key then
+        wake_in_lane(woken_for, lane)
+      end
+    else
+      node = pin or node
+      local taker = node == caller and not reply.work and claimant or nil
+      local batch = taker and args.batches and args.batches[lane.plan.run.program]
+      grant(lane.plan, dequeue(lane, group, batch), node, taker)
+    end
+  end
+  reply.more = true
+end
+
+-- Carries on where a call ran out of steps.
+function ops.dispatch()
+  for _, run in ipairs(call("HKEYS", "xc:runs")) do
+    runs_to_dispatch[run] = true
+  end
+  dispatch()
+end

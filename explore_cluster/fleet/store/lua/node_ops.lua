@@ -1,0 +1,169 @@
+-- What a node's supervisor asks.
+
+local RESEND_AFTER = 1000
+local SWEEP_INTERVAL = 10000
+-- A lost node stays on show for a day, so that whoever looks in the morning sees it.
+local FORGET_AFTER = 86400000
+
+local function unlist(node)
+  for _, queue in ipairs(node.spec.queues) do
+    call("ZREM", "xc:idle:" .. queue, node.name)
+  end
+end
+
+local function remove_node(node)
+  unlist(node)
+  call("DEL", node.at, node.spec.inbox)
+  call("SREM", "xc:nodes", node.name)
+end
+
+-- What a node owns outlasts it. So does a drain, and an undrain that it has yet to hear of.
+local function must_be_remembered(node)
+  return node.drained or node.undrained or node.spec.owns[1] or node.busy > 0
+end
+
+local function sweep_silent_nodes()
+  if is_quiet() or math.abs(now - number(fleet.swept)) < SWEEP_INTERVAL then
+    return
+  end
+  set(fleet, "swept", now)
+  local longest_lease = 0
+  for _, name in ipairs(call("SMEMBERS", "xc:nodes")) do
+    local node = load_node(name)
+    if is_heard(node) or node.busy > 0 then
+      longest_lease = math.max(longest_lease, node.spec.lease)
+    end
+    if now - number(node.heard) > FORGET_AFTER and not must_be_remembered(node) then
+      remove_node(node)
+    elseif not is_heard(node) then
+      unlist(node)
+    end
+  end
+  set(fleet, "longest_lease", longest_lease)
+end
+
+local function wake_split_groups()
+  repeat
+  until not wake(SPLIT)
+end
+
+local function disown(name)
+  for key, owner in pairs(as_table(call("HGETALL", "xc:owners"))) do
+    if owner == name then
+      call("HDEL", "xc:owners", key)
+      wake(key)
+    end
+  end
+  wake_split_groups()
+end
+
+-- Returns what stands in the way of a new incarnation, if anything does.
+local function conflict(node, spec)
+  if node and is_heard(node) then
+    return { node = node.name, host = node.spec.host, pid = node.spec.pid }
+  end
+  for _, key in ipairs(spec.owns) do
+    local owner = load_node(call("HGET", "xc:owners", key) or "")
+    if owner and owner ~= node and (is_heard(owner) or owner.busy > 0) then
+      return { node = owner.name, host = owner.spec.host, pid = owner.spec.pid, key = key }
+    end
+  end
+end
+
+local function register(node, spec)
+  reply.conflict = conflict(node, spec)
+  if reply.conflict then
+    return false
+  end
+  disown(args.node)
+  for _, key in ipairs(spec.owns) do
+    call("HSET", "xc:owners", key, args.node)
+  end
+  call("SADD", "xc:nodes", args.node)
+  if node then
+    unlist(node)
+  elseif args.drained then -- Redis has forgotten the node, and the node remembers
+    set(load("xc:node:" .. args.node), "drained", 1)
+  end
+  return true
+end
+
+local function resend_unbegun(node)
+  for id, sent in pairs(as_table(call("HGETALL", "xc:grants:" .. node.name))) do
+    if number(sent) > 0 and now - number(sent) >= RESEND_AFTER and not is_quiet() then
+      send(load_unit(id))
+    end
+  end
+end
+
+local function wanted_programs()
+  local programs = {}
+  for _, id in ipairs(call("HKEYS", "xc:runs")) do
+    local run = load_run(id)
+    if number(run.running) > 0 or not is_abandoned(run) then
+      programs[id] = run.program
+    end
+  end
+  return programs
+end
+
+-- ARGV[4] is the node's spec. `args.confirmed` maps keys to the grants whose work has stopped.
+function ops.heartbeat()
+  local node, spec = load_node(args.node), cjson.decode(ARGV[4])
+  local known = node and node.spec.incarnation == spec.incarnation
+  if not (known or register(node, spec)) then
+    return
+  end
+  if not (node and node.spec_text == ARGV[4]) then
+    call("HSET", "xc:node:" .. args.node, "spec", ARGV[4])
+    hashes["xc:node:" .. args.node] = nil
+    node = load_node(args.node)
+  end
+  if not spec.consuming then
+    set(node, "stalled", nil)
+    reply.full = is_nearly_full() -- which keeps tasks from reaching a sound Celery
+  end
+  if spec.lease > number(fleet.longest_lease) then
+    set(fleet, "longest_lease", spec.lease)
+  end
+  set(node, "heard", now)
+  set(node, "undrained", nil)
+  list_as_idle(node)
+  reap()
+  sweep_silent_nodes()
+  reply.quarantined = {}
+  for _, key in ipairs(spec.owns) do
+    local quarantine = decode(call("HGET", "xc:quarantine", key))
+    if quarantine and quarantine.node == node.name then
+      if args.confirmed[key] == quarantine.token then
+        lift_quarantine(key)
+      else
+        reply.quarantined[key] = quarantine.token
+      end
+    end
+  end
+  resend_unbegun(node)
+  dispatch(node)
+  reply.fleet_size, reply.longest_lease = call("SCARD", "xc:nodes"), longest_lease_in_force()
+  reply.busy, reply.programs = node.busy, wanted_programs()
+  reply.drained, reply.stalled = node.drained ~= nil, node.stalled ~= nil
+end
+
+-- The node has stopped all its work.
+function ops.leave()
+  local node = load_node(args.node)
+  if not (node and node.spec.incarnation == args.incarnation) then
+    return
+  end
+  set(node, "heard", nil)
+  for _, id in ipairs(call("HKEYS", "xc:grants:" .. node.name)) do
+    local plan, unit = load_unit(id)
+    end_grant(plan, unit)
+    requeue(plan, unit)
+  end
+  unlist(node)
+  if not must_be_remembered(node) then
+    remove_node(node)
+  end
+  dispatch()
+end

@@ -1,0 +1,155 @@
+-- The fleet's state. The files of this folder are joined into one script (see store.py), so a
+-- file may use the locals of the files before it. ARGV is the operation's name, "1" if the
+-- connection is new, the operation's arguments as JSON, and then opaque byte strings.
+--
+-- Times are milliseconds on Redis's clock. A unit's id is "<plan>:<position>". A *lane* is the
+-- units of one plan that can go to the same nodes; its id is "<plan> <node to avoid> <queue>".
+-- A *group* is the units of a lane that have the same keys, and are all or none *batchable*:
+-- fit to be claimed in batches.
+--
+-- xc:fleet                 hash    protocol, server, generation, last_call, quiet_since, quiet_until,
+--                                  longest_lease, token, order, lost...
+-- xc:nodes                 set     names of nodes
+-- xc:node:<node>           hash    spec (JSON), heard, drained, stalled, strikes, benched_until
+-- xc:grants:<node>         hash    unit -> when its task was last sent, or 0 once begun
+-- xc:idle:<queue>          zset    node -> free slots
+-- xc:leases                zset    unit -> deadline
+-- xc:holders               hash    key -> unit, or "quarantine"
+-- xc:quarantine            hash    key -> JSON: node, token, since
+-- xc:owners                hash    key -> node
+-- xc:reserved              hash    key -> JSON: plan, group, age
+-- xc:runs                  hash    run -> what its coordinator last reported (JSON)
+-- xc:run:<run>             hash    owner, deadline, program, paused, cancelled, halt, running...
+--                                  allowed (JSON: share -> node -> true), share_on:<node>...
+-- xc:plans:<run>           set     the run's plans
+-- xc:tables:<run>          set     names of the run's tables
+-- xc:table:<run>:<name>    hash    entry -> the first value given for it
+-- xc:blobs:<run or plan>   hash    "<sha256>:<n>" -> the nth piece of a file; "<sha256>" -> its size
+-- xc:mail:<run>            stream  about (JSON), body: what running units ask and tell
+-- xc:uploads:<run>         stream  name, offset, body: pieces of files that are not yet on disk
+-- xc:answers:<token>       list    "<question> <body>"
+-- xc:plan:<plan>           hash    options (JSON), closed, running, submitted, waiting:<queue>
+-- xc:units:<plan>          hash    position -> JSON, or "done"
+-- xc:payloads:<plan>       hash    position -> bytes
+-- xc:results:<plan>        stream  about or batch (JSON), body
+-- xc:groups:<plan>        hash    group -> JSON: lane, keys, batchable, age, conflicts, blocker
+-- xc:group:<group>       zset    position -> order of submission
+-- xc:active                set     lanes that have a ready group
+-- xc:ready:<lane>          zset    group -> age; these are not known to be blocked
+-- xc:blocked:<lane> <key>  zset    group -> age; these wait for the key
+-- xc:waiters:<key>         set     lanes that have a group blocked on the key
+-- xc:probe:<nonce>         list    the answer to a health probe; expires
+-- xc:celery:*                      Celery's queues
+
+local call = redis.call
+local args = cjson.decode(ARGV[3])
+local ops = {}
+local reply = {} -- returned as JSON
+local reply_bytes = {} -- returned after it, untouched
+
+local clock = call("TIME")
+local micros = clock[1] * 1000000 + clock[2]
+local now = math.floor(micros / 1000)
+
+local function number(text)
+  return tonumber(text) or 0
+end
+
+local function decode(text)
+  return text and cjson.decode(text) or nil
+end
+
+local function as_table(pairs_list)
+  local fields = {}
+  for index = 1, #pairs_list, 2 do
+    fields[pairs_list[index]] = pairs_list[index + 1]
+  end
+  return fields
+end
+
+-- Hashes are read once a call and written through. A missing one has no fields but `at`.
+local hashes = {}
+
+local function load(key)
+  if not hashes[key] then
+    hashes[key] = as_table(call("HGETALL", key))
+    hashes[key].at = key
+  end
+  return hashes[key]
+end
+
+local function set(hash, field, value)
+  if value then
+    call("HSET", hash.at, field, value)
+  elseif hash[field] then
+    call("HDEL", hash.at, field)
+  end
+  hash[field] = value or nil
+end
+
+local function add(hash, field, amount)
+  hash[field] = call("HINCRBY", hash.at, field, amount)
+  return hash[field]
+end
+
+local fleet = load("xc:fleet")
+
+local function load_run(id)
+  local run = load("xc:run:" .. id)
+  run.id = id
+  return run
+end
+
+local function load_plan(id)
+  local plan = load("xc:plan:" .. id)
+  if plan.options and not plan.id then
+    plan.id, plan.options = id, cjson.decode(plan.options)
+    plan.run = load_run(plan.options.run)
+  end
+  return plan.id and plan or nil
+end
+
+local lanes = {}
+
+local function load_lane(id)
+  if not lanes[id] then
+    local plan, avoid, queue = string.match(id, "^(%S+) (%S*) (.*)$")
+    lanes[id] = { id = id, plan = load_plan(plan), avoid = avoid, queue = queue }
+  end
+  return lanes[id]
+end
+
+local function load_node(name)
+  local node = load("xc:node:" .. name)
+  if node.spec and not node.name then
+    node.name, node.spec_text, node.spec = name, node.spec, cjson.decode(node.spec)
+    node.busy = call("HLEN", "xc:grants:" .. name)
+  end
+  return node.name and node or nil
+end
+
+-- Returns the plan and the unit, or nothing when the unit is finished or unknown.
+local function load_unit(id)
+  local plan_id, position = string.match(id, "^(.*):(%d+)$")
+  local text = plan_id and call("HGET", "xc:units:" .. plan_id, position)
+  if text and text ~= "done" then
+    return load_plan(plan_id), cjson.decode(text)
+  end
+end
+
+local function save_unit(plan, unit)
+  call("HSET", "xc:units:" .. plan.id, unit.position, cjson.encode(unit))
+end
+
+local function unit_id(plan, unit)
+  return plan.id .. ":" .. unit.position
+end
+
+local function is_quiet()
+  return now < number(fleet.quiet_until)
+end
+
+-- For how long work that was granted by now may go on without a renewal.
+local function longest_lease_in_force()
+  return math.max(number(fleet.longest_lease), number(fleet.quiet_until) - now)
+end

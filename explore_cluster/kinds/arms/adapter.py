@@ -1,0 +1,164 @@
+"""The coordinator's side of an adapter."""
+
+import contextlib
+import copy
+import inspect
+from collections.abc import Callable, Iterable, Mapping, Sized
+from typing import Any
+
+from explore_cluster.base.errors import InputError, describe
+from explore_cluster.base.inputs import suggest
+from explore_cluster.base.methods import Method
+from explore_cluster.base.plain import Malformed, kind_of
+from explore_cluster.base.plugins import PinnedModules, load_plugin
+from explore_cluster.fleet.protocol.built_ins import built_ins
+from explore_cluster.fleet.protocol.code import Bundle
+from explore_cluster.fleet.protocol.handlers import trace_of
+from explore_cluster.kinds.arms.experiment import MAX_UNITS_AN_EPOCH, ArmsExperiment, Policy
+from explore_cluster.kinds.arms.items import GROUP_METHODS, Fields, Item
+from explore_cluster.runs.tracks import RunFailure
+
+MAX_LISTED_MIB = 1024
+_TOO_MANY = f"listed more than the limit of {MAX_UNITS_AN_EPOCH:,} items; list a part each epoch"
+_ITEM_CONTEXT = ("run_root", "arm", "epoch", "branch_id", "seed", "fence", "models")
+
+
+class Adapter:
+    def __init__(self, experiment: ArmsExperiment, bundle: Bundle) -> None:
+        """Import and make the adapter, or raise `InputError`."""
+        self._name = experiment.adapter
+        self._modules = PinnedModules(bundle.folder, bundle.origins, bundle.contents)
+        with self._modules.active():
+            self._own = self._make(self._find(), copy.deepcopy(experiment.adapter_options))
+            if self._name in built_ins().plugins:  # A mistake in its files is bad input.
+                self._own.list_seed_items()
+        present = [name for name in GROUP_METHODS if self.has(name)]
+        self.grouped = bool(present)
+        self.policy: Policy = getattr(self._own, "item_failure_policy", None) or "record"
+        if self.policy not in ("record", "fatal"):
+            raise self._bad(f'item_failure_policy is {self.policy!r:.40}; use "record" or "fatal"')
+        if missing := [name for name in GROUP_METHODS if present and name not in present]:
+            has, lacks = " and ".join(present), " and ".join(missing)
+            raise self._bad(f"it has {has} but not {lacks}; episode groups need all three")
+        self._require("list_seed_items", 0, ("epoch", "seed"))
+        if self.grouped:
+            for name, arguments in zip(GROUP_METHODS, (2, 2, 1), strict=True):
+                self._require(name, arguments, (*_ITEM_CONTEXT, "execution_group_id"))
+        else:
+            self._require("execute", 1, _ITEM_CONTEXT)
+
+    def has(self, method: str) -> bool:
+        return callable(getattr(self._own, method, None))
+
+    def list_seeds(self, epoch: int, seed: int) -> list[Item]:
+        where = f"{self._name}.list_seed_items in epoch {epoch}"
+        try:
+            with self._modules.active():
+                return _read_seeds(Method(self._own.list_seed_items)(epoch=epoch, seed=seed))
+        except Malformed as error:
+            raise RunFailure(f"{where} {error}") from None
+        except (Exception, SystemExit) as error:
+            raise RunFailure(f"{where} raised {describe(error)}", trace_of(error)) from None
+
+    def compile(self, spec: Fields, seed: Item) -> Mapping[str, object]:
+        """Raises whatever the adapter does."""
+        with self._modules.active():
+            item = self._own.compile_variant(copy.deepcopy(spec), copy.deepcopy(seed.fields))
+        if not isinstance(item, Mapping):
+            raise TypeError(f"compile_variant returned {kind_of(item)}, and an item is a dict")
+        return item
+
+    def _find(self) -> Any:
+        module, _, attribute = self._name.partition(":")
+        try:
+            return load_plugin(self._name)
+        except (Exception, SystemExit) as error:
+            if module.endswith(".py") and getattr(error, "name", None) == module:
+                raise self._bad(f'leave out ".py": write "{module[:-3]}:{attribute}"') from None
+            owner = getattr(error, "obj", None)
+            if (
+                getattr(owner, "__name__", None) == module
+                and getattr(error, "name", "") == attribute
+            ):
+                classes = [n for n, each in vars(owner).items() if inspect.isclass(each)]
+                raise self._bad(
+                    f"{module} has no {attribute}; {suggest(attribute, classes)}"
+                ) from None
+            raise self._bad(
+                f"importing it raised {describe(error)}{_place(error)}; mend that"
+            ) from None
+
+    def _make(self, factory: Callable[..., object], options: Fields) -> Any:
+        try:
+            return factory(**options)
+        except (Exception, SystemExit) as error:
+            if unknown := _unknown_option(factory, options):
+                raise InputError(unknown) from None
+            raise self._bad(
+                f"calling it raised {describe(error)}{_place(error)}; check adapter_options"
+            ) from None
+
+    def _require(self, method: str, arguments: int, context: Iterable[str]) -> None:
+        if not self.has(method):
+            raise self._bad(f"it has no method {method}; add one")
+        function = getattr(self._own, method)
+        if inspect.iscoroutinefunction(function):
+            raise self._bad(f"{method} is async; make it a plain method that calls asyncio.run")
+        try:
+            Method(function).check(arguments, context)
+        except TypeError as error:
+            offered = ", ".join(context)
+            raise self._bad(
+                f"{method} cannot be called: {error}; the keywords on offer are {offered}"
+            ) from None
+
+    def _bad(self, what: str) -> InputError:
+        return InputError(f"adapter {self._name}: {what}")
+
+
+def _unknown_option(factory: Callable[..., object], options: Fields) -> str | None:
+    with contextlib.suppress(TypeError, ValueError):  # It has no signature.
+        taken = inspect.signature(factory).parameters
+        if all(each.kind is not each.VAR_KEYWORD for each in taken.values()):
+            for name in (name for name in options if name not in taken):
+                return f"adapter_options.{name}: unknown option; {suggest(name, taken)}"
+    return None
+
+
+def _read_seeds(listed: object) -> list[Item]:
+    if isinstance(listed, Mapping | str | bytes) or not isinstance(listed, Iterable):
+        raise Malformed(f"returned {kind_of(listed)}; return a list of dicts")
+    if isinstance(listed, Sized) and len(listed) > MAX_UNITS_AN_EPOCH:
+        raise Malformed(_TOO_MANY)
+    seeds: list[Item] = []
+    room = MAX_LISTED_MIB * 2**20
+    for given in listed:
+        if not isinstance(given, Mapping):
+            raise Malformed(f"listed {kind_of(given)} as item {len(seeds) + 1}; an item is a dict")
+        if len(seeds) == MAX_UNITS_AN_EPOCH:
+            raise Malformed(_TOO_MANY)
+        seeds.append(Item.read(given))
+        if (room := room - seeds[-1].size) < 0:
+            raise Malformed(
+                f"listed more than the limit of {MAX_LISTED_MIB:,} MiB; "
+                "put large data in files, and name them in the items"
+            )
+    return seeds
+
+
+def _place(error: BaseException) -> str:
+    """Where in the user's code an error was raised."""
+    last = error.__traceback__
+    while last and last.tb_next:
+        last = last.tb_next
+    module = last.tb_frame.f_globals.get("__name__", "") if last else "importlib"
+    if last is None or module.startswith(
+        (
+            "explore_cluster.kinds.arms",
+            "explore_cluster.fleet",
+            "explore_cluster.base.methods",
+            "importlib",
+        )
+    ):
+        return ""
+    return f" ({last.tb_frame.f_code.co_filename}, line {last.tb_lineno})"

@@ -1,0 +1,184 @@
+"""The experiment file."""
+
+import unicodedata
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, Field, JsonValue
+
+from explore_cluster.base.files import as_file_name
+from explore_cluster.base.inputs import Options
+from explore_cluster.crews.options import CrewOptions
+from explore_cluster.fleet.protocol.program import MaxUnitsPerRunner
+from explore_cluster.fleet.protocol.units import PluginName
+from explore_cluster.kinds.arms.items import MAX_TIMEOUT_SECONDS
+from explore_cluster.kinds.source import CodeOptions
+from explore_cluster.models.table import FREE_FIELDS, Tables
+from explore_cluster.runs.caps import Caps, cap_fields
+from explore_cluster.runs.resume_policy import ResumePolicy
+
+MAX_UNITS_AN_EPOCH = 1_000_000
+_MAX_MINUTES = 10 * 365 * 1440
+
+Policy = Literal["record", "fatal"]
+
+
+def _check_name(name: str) -> str:
+    if not name.strip() or len(name) > 48 or len(as_file_name(name).encode()) > 200:
+        raise ValueError("an arm's name must have from 1 to 48 characters")
+    if any(unicodedata.category(char) == "Cc" for char in name):
+        raise ValueError("an arm's name may not hold control characters")
+    return name
+
+
+class Arm(Options):
+    planner: Literal["sweep", "router", "adaptive"] = "sweep"
+    """How each epoch is planned."""
+
+    budget_minutes: float = Field(gt=0, le=_MAX_MINUTES)
+    """Active minutes for each replicate."""
+
+    max_epochs: int | None = Field(default=None, ge=1)
+    """Stop after this many epochs."""
+
+    worker_count: int | None = Field(default=None, ge=1, le=1_000_000)
+    """The most units that run at once. If not set, every slot."""
+
+    epochs_in_flight: int = Field(default=1, ge=1, le=64)
+    """Plan epoch n from boundary n − k. Above 1, a slow item no longer idles the fleet, but the
+    planner learns later."""
+
+    item_failure_policy: Policy | None = None
+    """`record` turns an error into a record, and `fatal` fails the run. If not set, the adapter's
+    attribute of this name, or else `record`."""
+
+    variant_catalog: str | None = Field(default=None, min_length=1)
+    """A JSON file of variant specs, for `router` and `adaptive`."""
+
+    frontier_max_lanes: int = Field(default=2, ge=0)
+    """The most specs that one epoch takes from the catalog."""
+
+    epoch_size: int | None = Field(default=None, ge=1, le=MAX_UNITS_AN_EPOCH)
+    """Units in an `adaptive` epoch. Too low leaves slots idle, and too high learns slowly. If not
+    set, the number of seeds, so that an epoch costs what a sweep's does."""
+
+    archive_size: int = Field(default=256, ge=0, le=10_000)
+    """The most follow-ups that `adaptive` keeps. Every checkpoint holds them all."""
+
+    stagger_seconds: float = Field(default=0, ge=0, le=86400)
+    """In each epoch, the k-th worker starts min(30, k × this) seconds after the first."""
+
+    duration_guard_factor: float = Field(default=1.15, ge=0)
+    """Stop when less time is left than this × the longest recent epoch. 0 turns the guard off."""
+
+    duration_guard_epochs: int = Field(default=3, ge=1, le=100)
+    """How many epochs the duration guard looks back over."""
+
+    saturation_epochs: int | None = Field(default=None, ge=1)
+    """Stop after this many epochs in a row without novelty."""
+
+    persistent_failure_epochs: int = Field(default=5, ge=1)
+    """Fail the run after this many epochs in a row of nothing but errors."""
+
+    crew: CrewOptions | None = None
+    """Confine the arm to some nodes, which a policy chooses and replaces."""
+
+    spend: Caps = Caps()
+    """Caps for each replicate, like `budget_minutes`. The run goes on with its other arms."""
+
+
+class ArmsExperiment(Options):
+    name: str = Field(default="experiment", min_length=1, max_length=200)
+    """What lists and reports call the run."""
+
+    adapter: PluginName
+    """`module:attr`, which is called with `adapter_options` as keywords."""
+
+    adapter_options: dict[str, JsonValue] = {}
+    """Keywords for the adapter. They are stored in the manifest, so keep secrets out."""
+
+    replicates: int = Field(default=1, ge=1, le=1000)
+    """How many times each arm runs. A verdict needs at least 5."""
+
+    seed: int = 0
+    """Every item's `seed` derives from this."""
+
+    serialize_families: bool = True
+    """An item with no keys is keyed on its family."""
+
+    item_timeout_seconds: float = Field(default=600, gt=0, le=MAX_TIMEOUT_SECONDS)
+    """An item that runs longer is killed, unless it has a `timeout_seconds` of its own."""
+
+    max_attempts: int = Field(default=3, ge=1, le=100)
+    """Tries for an item whose error is retryable, or whose runner dies."""
+
+    max_units_per_runner: MaxUnitsPerRunner = None
+
+    arms_together: bool = False
+    """Run the arms of each replicate at the same time, and not one after another."""
+
+    confirmatory: bool = False
+    """Refuse a crew that is chosen by a model whose weights cannot be pinned."""
+
+    winner_by: Literal["endpoint", "area"] = "endpoint"
+    """Judge arms on their final novelty, or on the area under its curve."""
+
+    coverage_denominator: int | None = Field(default=None, ge=1)
+    """How many families there are to cover, for reports."""
+
+    code: CodeOptions = CodeOptions()
+    """What nodes need besides the adapter's modules."""
+
+    models: Tables = {}
+    """What an adapter gets as `models`."""
+
+    spend: Caps = Caps()
+    """Caps for the whole run."""
+
+    arms: dict[Annotated[str, AfterValidator(_check_name)], Arm] = Field(
+        min_length=1, max_length=64
+    )
+    """The strategies to compare, by name."""
+
+    @property
+    def longest_minutes(self) -> float:
+        budgets = [arm.budget_minutes for arm in self.arms.values()]
+        return self.replicates * (max(budgets) if self.arms_together else sum(budgets))
+
+    @property
+    def crews(self) -> dict[str, CrewOptions]:
+        return {key: arm.crew for key, arm in self.arms.items() if arm.crew}
+
+    @property
+    def crew_nodes(self) -> int:
+        """The most nodes that crews take at once."""
+        sizes = [crew.size for crew in self.crews.values()]
+        return sum(sizes) if self.arms_together else max(sizes, default=0)
+
+
+RESUME_POLICY = ResumePolicy(
+    model=ArmsExperiment,
+    free=(
+        "arms.*.worker_count",
+        "arms.*.stagger_seconds",
+        "arms.*.persistent_failure_epochs",
+        "arms.*.crew.timeout_seconds",
+        "item_timeout_seconds",
+        "max_attempts",
+        "max_units_per_runner",
+        "code.include",
+        "code.requirements",
+        *FREE_FIELDS,
+    ),
+    growing=(
+        "replicates",
+        "arms.*.budget_minutes",
+        "arms.*.max_epochs",
+        *cap_fields("spend"),
+        *cap_fields("arms.*.spend"),
+    ),
+)
+
+
+def replicate_folder(arm: str, replicate: int) -> str:
+    """Where a replicate's files are, in the run directory and on a node."""
+    return f"arms/{as_file_name(arm)}/{replicate}"

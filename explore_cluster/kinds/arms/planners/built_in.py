@@ -1,0 +1,53 @@
+"""The three planners: from an epoch's seeds and variants to its drafts, in fold order."""
+
+from collections.abc import Sequence
+
+from explore_cluster.kinds.arms.groups import Draft, alone, form_groups
+from explore_cluster.kinds.arms.items import Item
+from explore_cluster.kinds.arms.planners.adaptive import Adaptive, Draw, seed_sources
+from explore_cluster.kinds.arms.planners.router import Router
+
+
+def sweep(seeds: Sequence[Item], variants: Sequence[Item], *, grouped: bool) -> list[Draft]:
+    return (
+        form_groups(seeds, variants) if grouped else [alone(item) for item in (*seeds, *variants)]
+    )
+
+
+def route(
+    seeds: Sequence[Item], variants: Sequence[Item], router: Router, *, grouped: bool
+) -> list[Draft]:
+    seen: set[str] = set()
+    firsts: list[Item] = []
+    repeats: list[Item] = []
+    for seed in seeds:
+        (repeats if seed.identity.item_id in seen else firsts).append(seed)
+        seen.add(seed.identity.item_id)
+    drafts = sweep(firsts + repeats, variants, grouped=grouped)
+    for draft in drafts:
+        draft.priority = router.routing_value(draft.members[0].identity.family)
+    return drafts
+
+
+def adapt(
+    seeds: Sequence[Item],
+    variants: Sequence[Item],
+    adaptive: Adaptive,
+    *,
+    size: int,
+    pending: Sequence[Draw],
+    grouped: bool,
+) -> tuple[list[Draft], list[Draw]]:
+    """Draws fill what the variants leave of `size` units. Also says what each draft drew on."""
+    listed = sweep(seeds, variants, grouped=grouped)
+    valid = [d.members[0] for d in listed if not (d.refusal or d.members[0].compiled)]
+    fixed = [d for d in listed if d.refusal or d.members[0].compiled or len(d.members) > 1]
+    room = max(0, size - sum(draft.refusal is None for draft in fixed))
+    drawn = adaptive.draw(valid, room, pending)
+    drafts = [alone(item) for _, item in drawn] + fixed
+    undrawn = [Draw("", draft.members[0].identity.family) for draft in fixed]
+    return drafts, [draw for draw, _ in drawn] + undrawn
+
+
+def listed_sources(seeds: Sequence[Item]) -> list[Draw]:
+    return list(seed_sources(seeds))

@@ -1,0 +1,146 @@
+"""Reading a run of arms."""
+
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any
+
+from explore_cluster.base.text import count, number
+from explore_cluster.crews.log import crew_results
+from explore_cluster.kinds.arms.items import JOB, Identity
+from explore_cluster.kinds.arms.records import AdapterError, UnitEntry
+from explore_cluster.kinds.arms.report.comparison import compare
+from explore_cluster.kinds.arms.report.replicates import (
+    ArmResult,
+    StoredReplicate,
+    experiment_of,
+    stored_replicates,
+)
+from explore_cluster.kinds.arms.report.result import ArmsResult
+from explore_cluster.kinds.arms.report.verify import VerifiedArms, verify_arms
+from explore_cluster.kinds.arms.state import ArmState
+from explore_cluster.kinds.arms.stopping import MAX_EPOCHS
+from explore_cluster.reports.drilled import ComparedRecord, ComparedTrack, UnitSetbacks
+from explore_cluster.reports.readers import Reader, Rows
+from explore_cluster.reports.stories import Names, Past, Present, planned_state
+
+if TYPE_CHECKING:
+    from explore_cluster.reports.html.page import Page
+
+
+class PastRecord(Past):
+    raw_value: float
+    novel_value: float
+    adapter_error: AdapterError | None
+
+    def outcome(self) -> str:
+        if error := self.adapter_error:
+            return f"{error.type}: {error.message}"
+        return f"novelty {number(self.novel_value)} of {number(self.raw_value)}"
+
+
+class ArmsReader(Reader):
+    first_columns = (
+        *("arm_key", "replicate", "epoch", "item_id", "family", "is_variant", "variant_spec_id"),
+        *("raw_value", "novel_value", "execution_status", "node", "attempt"),
+    )
+
+    def result(self) -> ArmsResult:
+        manifest = self.manifest
+        experiment = experiment_of(self.directory, manifest)
+        cancelled = manifest.reason == "cancelled"
+        arms = [
+            _without_outages(each.result(experiment, cancelled=cancelled), each)
+            for each in self._replicates()
+        ]
+        comparison = compare(experiment, arms, finished=manifest.status == "passed")
+        crews = crew_results(self.directory)
+        return ArmsResult._read(
+            self.directory, self.manifest, arms=arms, comparison=comparison, crews=crews
+        )
+
+    def rows(self) -> Rows:
+        replicates = list(self._replicates())
+        return lambda: _rows(replicates)
+
+    def compared_tracks(self) -> list[ComparedTrack]:
+        replicates = stored_replicates(self.directory, self.manifest)
+        return [ComparedTrack(_compared_records(each), _was_limited(each)) for each in replicates]
+
+    def setbacks(self) -> Iterator[UnitSetbacks]:
+        for replicate in stored_replicates(self.directory, self.manifest):
+            yield from (UnitSetbacks(e.setbacks, e.began) for _, e in replicate.entries())
+
+    def verify(self) -> VerifiedArms:
+        return verify_arms(self.directory, self.manifest)
+
+    def page(self) -> "Page":
+        from explore_cluster.kinds.arms.report.page import arms_page
+
+        return arms_page(self.directory)
+
+    def past(self, item: str, names: Names) -> Iterator[Past]:
+        for each in self._replicates():
+            for epoch, entry in each.entries():
+                for record in entry.records:
+                    names.note(record.item_id)
+                    if item == record.item_id or item in (record.unexecuted_item_ids or ()):
+                        fields = dict(record) | dict(entry) | _place(each, epoch)
+                        yield PastRecord.model_validate(fields)
+
+    def planned(self, item: str, names: Names) -> Iterator[tuple[Present, str]]:
+        """A group's unit has the label of its seed."""
+        state = planned_state(self.directory, self.manifest)
+        for each in self._replicates():
+            for plan, _ in each.history.saved_plans(each.checkpoint):
+                place = Present(**_place(each, plan.epoch), state=state)
+                for unit in plan.units:
+                    job = JOB.validate_json(unit.payload)
+                    members = [Identity.of(member.item).item_id for member in job.members]
+                    names.note(members[0])
+                    if item in members:
+                        yield place, unit.label
+
+    def _replicates(self) -> Iterable[StoredReplicate]:
+        return stored_replicates(self.directory, self.manifest)
+
+
+def _without_outages(result: ArmResult, replicate: StoredReplicate) -> ArmResult:
+    """The clock was set back after an outage, so its epochs have no place on the curve."""
+    given_back = set(ArmState.of(replicate.checkpoint, replicate.history).given_back)
+    if given_back:
+        result.checkpoints = [each for each in result.checkpoints if each.epoch not in given_back]
+        result.warnings.append(
+            f"an outage took {count(len(given_back), 'epoch')}, which a resume gave back; "
+            "the errors stay among the records"
+        )
+    return result
+
+
+def _place(replicate: StoredReplicate, epoch: int) -> dict[str, Any]:
+    return {"arm_key": replicate.arm_key, "replicate": replicate.replicate, "epoch": epoch}
+
+
+def _rows(replicates: Iterable[StoredReplicate]) -> Iterator[dict[str, Any]]:
+    for each in replicates:
+        for epoch, entry in each.entries():
+            place, ran = _place(each, epoch), {"node": entry.node, "attempt": entry.attempt}
+            for record in entry.records:
+                yield place | record.exported() | place | ran
+
+
+def _was_limited(replicate: StoredReplicate) -> bool:
+    stop = replicate.checkpoint.stop if replicate.checkpoint.finished else None
+    return not (stop and (stop.final or stop == MAX_EPOCHS))
+
+
+def _compared_records(replicate: StoredReplicate) -> Iterator[ComparedRecord]:
+    """Up to the first epoch that a deadline or a cap cut short."""
+    arm = f"arm {replicate.arm_key}/{replicate.replicate}"
+    for epoch in range(1, replicate.checkpoint.epoch + 1):
+        records = [
+            r for entry in replicate.history.entries(epoch, UnitEntry) for r in entry.records
+        ]
+        if any(record.execution_status == "skipped" for record in records):
+            return
+        for record in records:
+            place = f"item {record.item_id} in epoch {epoch} of {arm}"
+            yield ComparedRecord.of(place, record.exported(), {"duration_minutes"})

@@ -1,0 +1,172 @@
+"""The episodes file."""
+
+from collections import Counter
+from typing import Annotated, Self, TypeVar
+
+from pydantic import AfterValidator, Field, JsonValue, StringConstraints, model_validator
+
+from explore_cluster.base.inputs import Options, suggest
+from explore_cluster.fleet.protocol.program import MaxUnitsPerRunner
+from explore_cluster.kinds.episodes.library import Part
+from explore_cluster.kinds.episodes.options import MODEL_ROLES, EpisodeOptions, Services
+from explore_cluster.kinds.source import CodeOptions
+from explore_cluster.models.table import FREE_FIELDS, Script, Tables
+from explore_cluster.runs.caps import Caps, cap_fields
+from explore_cluster.runs.resume_policy import ResumePolicy
+
+MAX_EPISODES = 100_000
+DEFAULT_DRIVER = "metaworld"
+
+_Item = TypeVar("_Item")
+_Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=80)]
+_Path = Annotated[str, StringConstraints(pattern=r"^[^\x00]+$", max_length=4096)]
+
+
+def _check_distinct(items: list[_Item]) -> list[_Item]:
+    for item, times in Counter(items).most_common(1):
+        if times > 1:
+            raise ValueError(f"{item!r} stands {times} times; list it once")
+    return items
+
+
+class RobotTable(Options):
+    driver: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)] | None = None
+    """A simulator: `metaworld`, or `module:attr`. Each slot starts its own."""
+
+    options: dict[str, JsonValue] = {}
+    """Keywords for the driver."""
+
+    name: _Name | None = None
+    """A physical robot, whose node owns the key `robot:NAME`."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.name and (self.driver or self.options):
+            raise ValueError("a named robot's profile has its driver and options; remove them here")
+        return self
+
+    @property
+    def simulator(self) -> str | None:
+        return None if self.name else self.driver or DEFAULT_DRIVER
+
+
+class ScriptTable(Options):
+    replies: list[str] | None = None
+    """Given in order, in each episode. After the last, every reply is `<finish>`."""
+
+    verifier_replies: list[str] = []
+    """The same, for the verifier. After the last, it says YES."""
+
+    replay: _Path | None = None
+    """An episode's folder, or a run directory in which each episode finds its own recording."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if (self.replies is None) == (self.replay is None):
+            raise ValueError("give either replies or replay")
+        if self.replay and self.verifier_replies:
+            raise ValueError("a replay has its own verifier_replies; remove these")
+        return self
+
+
+class LibraryTable(Options):
+    path: _Path
+    """The library's folder."""
+
+    attach: list[Part] = ["prompt", "notes", "skills", "guards"]
+    """Which of its parts to use."""
+
+    sha256: Annotated[str, StringConstraints(pattern=r"^[0-9a-fA-F]{64}$")] | None = None
+    """If given, a library with other content is refused."""
+
+
+class EpisodesExperiment(Options):
+    name: str = Field(default="episodes", min_length=1, max_length=200)
+    """What lists and reports call the run."""
+
+    tasks: Annotated[list[_Name], Field(min_length=1), AfterValidator(_check_distinct)]
+    """The robot's names for the tasks."""
+
+    seeds: Annotated[
+        list[Annotated[int, Field(ge=0, lt=2**32)]],
+        Field(min_length=1),
+        AfterValidator(_check_distinct),
+    ] = [0]
+    """Each task has one episode for each of these."""
+
+    worker_count: int | None = Field(default=None, ge=1, le=1_000_000)
+    """The most episodes that run at once. If not set, one a slot."""
+
+    max_attempts: int = Field(default=3, ge=1, le=100)
+    """Tries for an episode whose infrastructure fails."""
+
+    max_units_per_runner: MaxUnitsPerRunner = None
+
+    robot: RobotTable = RobotTable()
+    """A simulator, or a physical robot."""
+
+    episode: EpisodeOptions = EpisodeOptions()
+    """What shapes each episode."""
+
+    services: Services = Services()
+    """Plug-ins that programs may call."""
+
+    library: LibraryTable | None = None
+    """A prompt, notes, skills and guards to attach."""
+
+    script: ScriptTable | None = None
+    """Replies that stand in for `models.main`."""
+
+    models: Tables = {}
+    """`main` drives the robot. `verifier`, `vision` and `pointer` are services."""
+
+    spend: Caps = Caps()
+    """Caps for the whole run."""
+
+    code: CodeOptions = CodeOptions()
+    """What nodes need besides the plug-ins' modules."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        for name in self.models:
+            if name not in MODEL_ROLES:
+                hint = suggest(name, MODEL_ROLES)
+                raise ValueError(f"models.{name}: an episode calls no such model; {hint}")
+        if self.script is None and "main" not in self.models:
+            raise ValueError("nothing would drive the robot; add [models.main] or [script]")
+        if self.size > MAX_EPISODES:
+            raise ValueError(f"tasks × seeds is over the limit of {MAX_EPISODES:,}; split the run")
+        return self
+
+    @property
+    def size(self) -> int:
+        return len(self.tasks) * len(self.seeds)
+
+    def at(self, position: int) -> tuple[str, int]:
+        """The task and seed of an episode. Each task has all its seeds before the next begins."""
+        task, seed = divmod(position, len(self.seeds))
+        return self.tasks[task], self.seeds[seed]
+
+    @property
+    def called_models(self) -> Tables:
+        """A script stands in for `main`, and a replay for every model."""
+        if self.script is None:
+            return self.models
+        main = Script(
+            replies=self.script.replies or [], verifier_replies=self.script.verifier_replies
+        )
+        return ({} if self.script.replay else self.models) | {"main": main}
+
+
+RESUME_POLICY = ResumePolicy(
+    model=EpisodesExperiment,
+    free=(
+        "worker_count",
+        "max_attempts",
+        "max_units_per_runner",
+        "code.include",
+        "code.requirements",
+        *FREE_FIELDS,
+    ),
+    growing=cap_fields("spend"),
+)

@@ -1,0 +1,62 @@
+"""An episode as a unit: what goes to a node, and what comes back."""
+
+from collections.abc import Iterable
+from typing import Annotated
+
+from pydantic import BaseModel, StringConstraints
+
+from explore_cluster.kinds.episodes.experiment import RobotTable
+from explore_cluster.kinds.episodes.kind import ROBOT_QUEUE
+from explore_cluster.kinds.episodes.library import Library
+from explore_cluster.kinds.episodes.names import address_of
+from explore_cluster.kinds.episodes.options import EpisodeOptions
+from explore_cluster.kinds.episodes.records import EpisodeSummary
+from explore_cluster.models.table import Hosted, Script
+
+TRACK = "episodes"
+DRIVER_ROLE = "driver"
+TRACE = "trace.json"
+_STARTING_SECONDS = 600
+
+FileName = Annotated[str, StringConstraints(pattern=r"^(trace\.json|frames/[\w%-]{1,80}\.png)$")]
+
+
+class Settings(BaseModel):
+    """The handler's, for a whole run."""
+
+    robot: RobotTable
+    options: EpisodeOptions
+    library: Library
+
+
+class EpisodeJob(BaseModel):
+    task: str
+    seed: int
+    scripts: dict[str, Script] | None = None
+    """A recording's replies, in place of the run's models."""
+
+    @property
+    def label(self) -> str:
+        return f"{self.task}/{self.seed}"
+
+
+class EpisodeDelivery(BaseModel):
+    summary: EpisodeSummary
+    files: dict[FileName, str] = {}
+    """The name that each file of the episode's folder was kept under."""
+    bad_setup: bool = False
+    """The summary's error is in the experiment or on the node, and would meet any episode."""
+
+
+def unit_timeout(options: EpisodeOptions, tables: Iterable[Hosted | Script]) -> float:
+    """A unit that times out leaves no record of why, so the episode's own limits come first."""
+    hosted = (each for each in tables if isinstance(each, Hosted))
+    last_call = max((each.retry_seconds + each.timeout_seconds for each in hosted), default=0)
+    return options.max_minutes * 60 + last_call + _STARTING_SECONDS
+
+
+def route_of(robot: RobotTable) -> tuple[str, tuple[str, ...]]:
+    """A unit's queue and keys."""
+    if robot.name:
+        return address_of(robot.name), (address_of(robot.name),)
+    return ROBOT_QUEUE, ()

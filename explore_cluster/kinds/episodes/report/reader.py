@@ -1,0 +1,177 @@
+"""Reading a run of episodes."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from explore_cluster.base.text import count
+from explore_cluster.kinds.episodes.experiment import EpisodesExperiment
+from explore_cluster.kinds.episodes.folders import SUMMARY, digest_of_file, folder_of
+from explore_cluster.kinds.episodes.jobs import TRACK, EpisodeJob
+from explore_cluster.kinds.episodes.records import EpisodeSummary
+from explore_cluster.kinds.episodes.report.result import (
+    EpisodeResult,
+    EpisodesResult,
+    SuccessRate,
+    notes_on,
+)
+from explore_cluster.kinds.episodes.state import EpisodeEntry, EpisodesState, SuccessCount
+from explore_cluster.reports.checks import Verified, check_track
+from explore_cluster.reports.drilled import ComparedRecord, ComparedTrack, UnitSetbacks
+from explore_cluster.reports.readers import Reader, Rows
+from explore_cluster.reports.stories import Names, Past, Present, planned_state
+from explore_cluster.runs.storage.directory import (
+    MANIFEST,
+    RunDirectory,
+    damaged,
+    read_stored,
+    reading,
+)
+from explore_cluster.runs.storage.history import History
+from explore_cluster.runs.storage.manifest import Manifest
+
+if TYPE_CHECKING:
+    from explore_cluster.reports.html.page import Page
+
+
+class VerifiedEpisodes(Verified):
+    epochs: int
+    episodes: int
+    files: int
+
+    def sentence(self) -> str:
+        checked = f"{count(self.episodes, 'episode')} and {count(self.files, 'file')}"
+        return f"Verified {count(self.epochs, 'epoch')}, {checked}: hashes, totals and spend agree."
+
+
+class PastEpisode(Past):
+    success: bool | None
+    error: str | None
+
+    def outcome(self) -> str:
+        verdict = {True: "success", False: "no success", None: "no score"}[self.success]
+        return f"{verdict}: {self.error}" if self.error else verdict
+
+
+class EpisodesReader(Reader):
+    first_columns = ("task", "seed", "status", "success", "steps", "model_calls")
+
+    def __init__(self, directory: RunDirectory, manifest: Manifest) -> None:
+        super().__init__(directory, manifest)
+        with reading(directory / MANIFEST):
+            self.experiment = EpisodesExperiment.model_validate(manifest.experiment)
+        self._history = History(directory, TRACK)
+        self._checkpoint = self._history.read_checkpoint()
+
+    def result(self) -> EpisodesResult:
+        episodes, planned = self._episodes(), self.experiment.size
+        by_task = defaultdict(list)
+        for episode in episodes:
+            by_task[episode.task].append(episode)
+        return EpisodesResult._read(
+            self.directory,
+            self.manifest,
+            planned=planned,
+            episodes=episodes,
+            overall=SuccessRate.of(episodes),
+            by_task={task: SuccessRate.of(own) for task, own in by_task.items()},
+            warnings=list(notes_on(episodes, planned, self.experiment.robot.simulator)),
+        )
+
+    def rows(self) -> Rows:
+        episodes = self._episodes()
+        return lambda: (episode.model_dump(mode="json") for episode in episodes)
+
+    def compared_tracks(self) -> list[ComparedTrack]:
+        rows, limited = self.rows()(), self.manifest.status != "passed"
+        if limited:  # A cap cuts episodes short, and those have no score.
+            rows = itertools.takewhile(lambda row: row["success"] is not None, rows)
+        return [ComparedTrack(map(_compared, rows), limited)]
+
+    def setbacks(self) -> Iterator[UnitSetbacks]:
+        history = History(self.directory, TRACK)
+        for epoch in range(1, history.read_checkpoint().epoch + 1):
+            yield from (UnitSetbacks(e.setbacks) for e in history.entries(epoch, EpisodeEntry))
+
+    def verify(self) -> VerifiedEpisodes:
+        check_track(self._history, self._checkpoint, self.manifest, "run of episodes")
+        self._recount()
+        latest = self._latest()
+        for _, entry, summary in latest:
+            self._check_folder(entry, summary)
+        files = sum(len(entry.files) for _, entry, _ in latest)
+        return VerifiedEpisodes(epochs=self._checkpoint.epoch, episodes=len(latest), files=files)
+
+    def page(self) -> "Page":
+        from explore_cluster.kinds.episodes.report.page import episodes_page
+
+        return episodes_page(self.directory, self.experiment)
+
+    def past(self, item: str, names: Names) -> Iterator[Past]:
+        for epoch, entry in self._entries():
+            if summary := entry.summary:
+                label = EpisodeJob(task=summary.task, seed=summary.seed).label
+                names.note(label)
+                if label == item:
+                    own = {"epoch": epoch, "execution_status": summary.status}
+                    yield PastEpisode.model_validate(dict(summary) | dict(entry) | own)
+
+    def planned(self, item: str, names: Names) -> Iterator[tuple[Present, str]]:
+        state = planned_state(self.directory, self.manifest)
+        for plan, _ in self._history.saved_plans(self._checkpoint):
+            for unit in plan.units:
+                names.note(unit.label)
+                if unit.label == item:
+                    yield Present(epoch=plan.epoch, state=state), unit.label
+
+    def _entries(self) -> Iterator[tuple[int, EpisodeEntry]]:
+        for epoch in range(1, self._checkpoint.epoch + 1):
+            yield from ((epoch, entry) for entry in self._history.entries(epoch, EpisodeEntry))
+
+    def _latest(self) -> list[tuple[int, EpisodeEntry, EpisodeSummary]]:
+        """Each episode once, in the grid's order."""
+        found = {e.position: (epoch, e, e.summary) for epoch, e in self._entries() if e.summary}
+        return [found[position] for position in sorted(found)]
+
+    def _episodes(self) -> list[EpisodeResult]:
+        return [
+            EpisodeResult(
+                **dict(summary),
+                folder=folder_of(summary.task, summary.seed),
+                epoch=epoch,
+                node=entry.node,
+                attempt=entry.attempt,
+            )
+            for epoch, entry, summary in self._latest()
+        ]
+
+    def _recount(self) -> None:
+        history, state = self._history, EpisodesState()
+        for epoch in range(1, self._checkpoint.epoch + 1):
+            for entry in history.entries(epoch, EpisodeEntry):
+                state.add(entry)
+            if history.summary(epoch, SuccessCount) != SuccessCount(
+                scored=state.scored, successes=state.successes
+            ):
+                raise damaged(history.epoch_path(epoch), "has totals that its episodes do not have")
+        if state != EpisodesState.of(self._checkpoint, history):
+            raise damaged(history.checkpoint_path, "has totals that the episodes do not add up to")
+
+    def _check_folder(self, entry: EpisodeEntry, summary: EpisodeSummary) -> None:
+        if summary.success is None and self.manifest.status != "passed":
+            return  # It is to run again, and a boundary that was cut short may have replaced it.
+        folder = folder_of(summary.task, summary.seed)
+        for name, digest in entry.files.items():
+            path = self.directory / f"{folder}/{name}"
+            with reading(path):
+                if digest_of_file(path) != digest:
+                    raise damaged(path, "is not the file that was written")
+        path = self.directory / f"{folder}/{SUMMARY}"
+        if read_stored(EpisodeSummary, path) != summary:
+            raise damaged(path, "is not the summary that was folded")
+
+
+def _compared(row: dict[str, Any]) -> ComparedRecord:
+    varying = {"node", "attempt", "epoch", "seconds", "model_seconds", "program_seconds"}
+    return ComparedRecord.of(f"episode {row['task']}/{row['seed']}", row, varying)

@@ -1,0 +1,57 @@
+"""What a user should hear early in a search, before much is spent."""
+
+import math
+import re
+from collections.abc import Iterator
+
+from explore_cluster.base.text import count, precise, shortened
+from explore_cluster.kinds.search.experiment import MAX_IN_FLIGHT, SearchExperiment
+from explore_cluster.kinds.search.scoring.scores import Report
+
+_LONGEST_ERROR = 200
+_MISSING = re.compile(
+    r"FileNotFoundError|No such file|not found|does not exist|exit status 127"
+    r"|No module named|Cannot find module|Permission denied"
+)
+_OF_USERS_CODE = re.compile(r"\w(Error|Exception): ")
+_NOT_SENT = (
+    "If a file or module of yours did not reach the node, add it to code.include, and open it by a "
+    "relative path"
+)
+
+
+def with_remedy(error: str) -> str:
+    """An evaluator's error, which names `code.include` if a file that was not sent may be why."""
+    if _OF_USERS_CODE.search(error) and _MISSING.search(error) and "code.include" not in error:
+        return f"{error.rstrip('.')}. {_NOT_SENT}"
+    return error
+
+
+def on_slots(experiment: SearchExperiment, seed: Report, slots: int) -> Iterator[str]:
+    cells, in_flight = len(seed.cells), experiment.iterations_in_flight
+    idle = slots - cells * in_flight
+    if idle > 0 and in_flight < min(MAX_IN_FLIGHT, experiment.last_iteration):
+        enough = min(MAX_IN_FLIGHT, math.ceil(slots / cells))
+        yield (
+            f"At most {count(cells * in_flight, 'cell')} can run at once, which leaves "
+            f"{count(idle, 'scorer slot')} idle. In a new run, iterations_in_flight = {enough} "
+            "would fill them."
+        )
+
+
+def on_seed(seed: Report) -> Iterator[str]:
+    """OpenEvolve's evaluators catch a missing package or compiler, and score it as 0."""
+    for cell in seed.cells:
+        said = (line for line in cell.feedback.splitlines() if line.startswith("error: "))
+        caught = next(said, "").removeprefix("error: ") or cell.artifacts.get("error")
+        caught = caught or cell.artifacts.get("error_message")
+        texts = (*cell.feedback.splitlines(), *cell.artifacts.values())
+        caught = caught or next(filter(_MISSING.search, texts if not cell.score else ()), None)
+        if error := cell.failure.message if cell.failure else caught:
+            remedy = f" {_NOT_SENT}." if not cell.failure and _MISSING.search(error) else ""
+            result = "failed" if cell.failure else f"scored {precise(cell.score)} with an error"
+            yield (
+                f"The seed {result} on node {cell.node}: {shortened(error, _LONGEST_ERROR)}. "
+                f"If the node lacks something, every candidate will fare alike.{remedy}"
+            )
+            return

@@ -1,0 +1,39 @@
+"""The track that a model's search is shown beside."""
+
+from collections.abc import Sequence
+
+from explore_cluster.kinds.search.index import BASELINE, Index, Step
+from explore_cluster.kinds.search.proposal_pool import ProposerSetup
+from explore_cluster.kinds.search.track import ITERATIONS, SearchContext, SearchTrack
+from explore_cluster.runs.tracks import Checkpoint, Folded, Stop
+
+
+class BaselineTrack(SearchTrack):
+    """`mutate`, from the same seed and for as many iterations as a search that has finished."""
+
+    folder = title = BASELINE
+
+    def __init__(
+        self, context: SearchContext, index: Index, supplier: ProposerSetup, search: Index
+    ) -> None:
+        super().__init__(context, index, supplier)
+        self._search, self._may_begin = search, False
+
+    def announce(self, folded: Folded) -> None:
+        """The caller hears only of the search."""
+
+    def _next(self, flying: Sequence[Step]) -> Step | Stop | None:
+        if not self._may_begin:
+            return Stop(reason="search_unfinished")
+        return super()._next(flying)
+
+    def restore(self, checkpoint: Checkpoint) -> None:
+        super().restore(checkpoint)
+        ended = self._search.history.read_checkpoint().stop
+        self._may_begin = ended is not None and ended.final
+
+    def _reason_to_stop(self, iteration: int) -> Stop | None:
+        return ITERATIONS if iteration >= len(self._search.members) else None
+
+    def _after_search(self, stop: Stop, flying: Sequence[Step]) -> Stop:
+        return stop

@@ -1,0 +1,95 @@
+"""The `candidates` folder: each iteration's tree, proposal and reports, and their hashes."""
+
+import hashlib
+import shutil
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from explore_cluster.kinds.search.population import Proposal, candidate_id
+from explore_cluster.kinds.search.scoring.scores import Stage
+from explore_cluster.kinds.search.trees import BadTree, Tree
+from explore_cluster.runs.storage.directory import (
+    RunDirectory,
+    damaged,
+    read_stored,
+    reading,
+    write_stored,
+)
+
+PROPOSAL = "proposal.json"
+ERROR = "error.json"
+REPORTS: dict[Stage, str] = {
+    "search": "report.json",
+    "validation": "validation.json",
+    "final": "final.json",
+}
+
+
+class InvalidProposal(BaseModel):
+    """`error.json`."""
+
+    reason: str
+    evidence: str
+
+
+class CandidateStore:
+    def __init__(self, directory: RunDirectory, folder: str) -> None:
+        self._directory, self.folder = directory, folder
+
+    def relative(self, iteration: int, name: str) -> str:
+        return f"{self.folder}/{candidate_id(iteration)}/{name}"
+
+    def path(self, iteration: int, name: str) -> Path:
+        return self._directory / self.relative(iteration, name)
+
+    def has(self, iteration: int) -> bool:
+        return self.path(iteration, PROPOSAL).exists()
+
+    def put(self, proposal: Proposal, tree: Tree | None) -> None:
+        """`proposal.json` comes last, so whatever is there without it was cut short."""
+        iteration = proposal.iteration
+        if self.has(iteration):
+            raise FileExistsError(self.path(iteration, PROPOSAL))
+        shutil.rmtree(self.path(iteration, ""), ignore_errors=True)
+        if tree:
+            tree.write(self.path(iteration, "source"))
+        if proposal.invalid:
+            rejection = InvalidProposal(reason=proposal.invalid, evidence=proposal.evidence)
+            write_stored(self.path(iteration, ERROR), rejection)
+            proposal = proposal.model_copy(update={"evidence": ""})
+        write_stored(self.path(iteration, PROPOSAL), proposal)
+
+    def proposal(self, iteration: int) -> Proposal:
+        proposal = read_stored(Proposal, self.path(iteration, PROPOSAL))
+        if proposal.iteration != iteration:
+            raise damaged(self.path(iteration, PROPOSAL), f"is of iteration {proposal.iteration}")
+        return proposal
+
+    def tree(self, iteration: int) -> Tree:
+        """Raises `DamagedRunError` unless it is exactly the tree that was proposed."""
+        proposal = self.proposal(iteration)
+        folder, hashes = self.path(iteration, "source"), proposal.files
+        for path in hashes:
+            if not (folder / path).is_file():
+                raise damaged(folder / path, "is missing")
+        try:
+            with reading(folder):
+                # A copy of a run directory may have lost its modes, so the proposal's count.
+                tree = Tree(Tree.read(folder).files, proposal.executable)
+        except BadTree as error:
+            raise damaged(folder, f"was changed: {error}") from None
+        for path, digest in tree.hashes.items():
+            if digest != hashes.get(path):
+                how = "was changed" if path in hashes else "was added"
+                raise damaged(folder / path, f"{how} after the candidate was saved")
+        return tree
+
+    def seal(self, iteration: int, name: str) -> str:
+        path = self.path(iteration, name)
+        with reading(path):
+            return hashlib.sha256(path.read_bytes()).hexdigest()
+
+    def check(self, iteration: int, name: str, seal: str) -> None:
+        if self.seal(iteration, name) != seal:
+            raise damaged(self.path(iteration, name), "was changed after it was committed")

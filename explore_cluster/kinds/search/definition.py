@@ -1,0 +1,175 @@
+"""A search, as the boundary loop takes it: from a file or a mapping to tracks."""
+
+import math
+import os
+from collections.abc import Callable, Sequence
+
+from explore_cluster.base.errors import InputError
+from explore_cluster.base.inputs import validate
+from explore_cluster.fleet.client.run_lease import RunLease
+from explore_cluster.fleet.protocol.code import gather
+from explore_cluster.kinds.search import proposer_code, resume_policy, seeds
+from explore_cluster.kinds.search.baseline import BaselineTrack
+from explore_cluster.kinds.search.experiment import SearchExperiment
+from explore_cluster.kinds.search.index import BASELINE, CONTENTS, EVALUATOR, SEARCH, Index
+from explore_cluster.kinds.search.loading import located, read_fields
+from explore_cluster.kinds.search.population import Outcome
+from explore_cluster.kinds.search.proposal_pool import ProposerSetup, proposal_of
+from explore_cluster.kinds.search.proposers.command import CommandProposer
+from explore_cluster.kinds.search.proposers.literals import literals_of
+from explore_cluster.kinds.search.proposers.model import ModelProposer
+from explore_cluster.kinds.search.proposers.mutate import mutate
+from explore_cluster.kinds.search.proposers.python import PythonProposer
+from explore_cluster.kinds.search.proposers.request import Offer, ProposalRequest, Propose
+from explore_cluster.kinds.search.scoring.grid import Grid
+from explore_cluster.kinds.search.scoring.scorers import scoring_of
+from explore_cluster.kinds.search.scoring.tasks import digest_of_suite, read_suite
+from explore_cluster.kinds.search.track import SearchContext, SearchTrack
+from explore_cluster.kinds.search.trees import Tree
+from explore_cluster.kinds.source import Source
+from explore_cluster.models.metering import check_prices, for_program
+from explore_cluster.runs.launch import Metering
+from explore_cluster.runs.registry import KindName
+from explore_cluster.runs.resume_policy import ResumePolicy
+from explore_cluster.runs.spend.limiter import SpendLimiter
+from explore_cluster.runs.storage.directory import RunDirectory
+from explore_cluster.runs.storage.manifest import Fields, Manifest
+
+
+class SearchDefinition:
+    kind: KindName = "search"
+
+    def __init__(
+        self,
+        source: Source,
+        overrides: Sequence[str] = (),
+        start_from: str | os.PathLike[str] | None = None,
+        on_boundary: Callable[[Outcome], object] | None = None,
+    ) -> None:
+        self._source, self._overrides, self._start_from = source, overrides, start_from
+        self.on_boundary = on_boundary or (lambda _: None)
+        self.resume_policy: ResumePolicy = resume_policy.SearchResumePolicy(
+            fields_to_compare=self._as_it_began
+        )
+        self._load(first_release=False)
+
+    def _load(self, *, first_release: bool) -> None:
+        """The first release had no modes, and read an OpenEvolve config differently."""
+        self.origin, self.folder, fields = read_fields(self._source, self._overrides, first_release)
+        self.experiment = experiment = validate(SearchExperiment, fields, self.origin)
+        self.name, self.longest_minutes = experiment.name, experiment.spend.max_minutes or math.inf
+        with located(self.origin):
+            if self._start_from is None:
+                seed = seeds.read_source("source", experiment.source, self.folder)
+            else:
+                seed = seeds.champion_of(RunDirectory(self._start_from))
+            self.seed = seed.without_modes() if first_release else seed
+            scoring = scoring_of(experiment, self.folder, self.seed, first_release=first_release)
+            self.variants: list[tuple[str, Tree]] = []
+            for name, path in experiment.variants.items():
+                tree = seeds.read_variant(name, path, self.folder, self.seed, scoring.program)
+                self.variants.append((name, tree.without_modes() if first_release else tree))
+            self.grid = Grid(experiment, read_suite(experiment, self.folder), scoring)
+        self.contents: Fields = {
+            "seed tree": self.seed.sha256,
+            "evaluator": scoring.files.sha256 if scoring.files else scoring.bundle.code.digest(),
+            "task list": digest_of_suite(self.grid.suite),
+            "set of variants": [f"{name} {tree.sha256}" for name, tree in self.variants],
+        }
+        if not first_release:
+            self.contents[resume_policy.RULES] = 2
+        self.fields: Fields = experiment.model_dump(mode="json") | {CONTENTS: self.contents}
+
+    def _as_it_began(self, stored: Fields) -> Fields:
+        """Take up the rules that a stored search began under, and return the fields by those."""
+        if resume_policy.is_of_first_release(stored):
+            self._load(first_release=True)
+        return self.fields
+
+    def changed_code(self, directory: RunDirectory, stored: Manifest) -> list[str]:
+        scorer = stored.code.differences(self.grid.scoring.bundle.code)
+        return scorer + proposer_code.changes(directory, self.experiment, self.folder)
+
+    def prepare(self, resumed: RunDirectory | None) -> "PreparedSearch":
+        if resumed and resume_policy.has_scores(resumed):
+            self._as_it_began(resumed.read_manifest().experiment)
+            resume_policy.check(resumed, self.experiment, self.fields)
+        with located(self.origin):
+            return PreparedSearch(self)
+
+
+class PreparedSearch:
+    def __init__(self, definition: SearchDefinition) -> None:
+        self._definition, self._experiment = definition, definition.experiment
+        experiment, scoring = definition.experiment, definition.grid.scoring
+        self.handler, self.settings, self.bundle = scoring.handler, scoring.settings, scoring.bundle
+        self.traits: Fields = {}
+        self.max_units_per_runner = experiment.max_units_per_runner
+        self._bounds = seeds.bounds_of(experiment, definition.seed, scoring.program)
+        self._proposer = self._set_up_proposer()
+        own = {name: experiment.models[name] for name in self._proposers_models()}
+        check_prices(own | experiment.scorer_models, [experiment.spend])
+        self.metering = Metering(
+            experiment.spend,
+            on_nodes=for_program(experiment.scorer_models),
+            on_coordinator=for_program(own),
+        )
+
+    def first_routes(self) -> set[tuple[str, tuple[str, ...]]]:
+        return {(self._definition.grid.scoring.queue, ())}
+
+    def waves(
+        self, directory: RunDirectory, lease: RunLease, limiter: SpendLimiter
+    ) -> list[list[SearchTrack]]:
+        definition, experiment = self._definition, self._experiment
+        restarts = resume_policy.set_aside_if_unscored(directory)
+        resume_policy.clear_if_outdated(directory, definition.fields)
+        proposer_code.record(directory, experiment, definition.folder)
+        if files := definition.grid.scoring.files:
+            files.write(directory / EVALUATOR, durable=False)  # A resume writes them again.
+        context = SearchContext(definition.grid, lease, limiter, definition.on_boundary, restarts)
+        index = self._seeded(Index(directory, SEARCH, experiment))
+        search = SearchTrack(context, index, self._proposer)
+        if not (experiment.wants_baseline and literals_of(definition.seed, self._bounds)):
+            return [[search]]
+        beside = self._seeded(Index(directory, BASELINE, experiment))
+        proposer = ProposerSetup("mutate", mutate, self._bounds, self._proposer.parents)
+        return [[search], [BaselineTrack(context, beside, proposer, index)]]
+
+    def _seeded(self, index: Index) -> Index:
+        if not index.candidate_store.has(0):
+            seed = self._definition.seed
+            index.candidate_store.put(proposal_of(Offer(seed, summary="the seed"), 0, "seed"), seed)
+        return index
+
+    def _proposers_models(self) -> list[str]:
+        options, kind = self._experiment.proposer, self._experiment.proposer_kind
+        if options and kind == "model":
+            return [options.model]
+        return list(self._experiment.models) if kind == "python" else []
+
+    def _set_up_proposer(self) -> ProposerSetup:
+        experiment, folder = self._experiment, self._definition.folder
+        options, kind = experiment.proposer, experiment.proposer_kind
+        if options is None or kind is None:
+            return ProposerSetup("variant", self._variant, self._bounds, bounded=False)
+        propose: Propose = mutate
+        if kind == "model":
+            propose = ModelProposer(options, experiment.models[options.model])
+        elif kind == "command":
+            propose = CommandProposer(options, folder, self._bounds.seed, experiment.max_attempts)
+        elif kind == "python":
+            gather(folder, {"proposer": str(options.plugin)}, (), ())  # It says if there is none.
+            propose = PythonProposer(options, folder, experiment.models)
+        elif not literals_of(self._bounds.seed, self._bounds):
+            raise InputError(
+                "proposer: mutate changes numbers, and the code that may change has none; "
+                "choose another kind of proposer"
+            )
+        return ProposerSetup(
+            kind, propose, self._bounds, options.parents, takes_turns=kind == "model"
+        )
+
+    def _variant(self, request: ProposalRequest) -> Offer:
+        name, tree = self._definition.variants[request.iteration - 1]
+        return Offer(tree, summary=name)

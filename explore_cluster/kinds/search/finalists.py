@@ -1,0 +1,196 @@
+"""After the search: the finalists, their ranking, the one promoted and the champion. It is pure."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from statistics import mean
+from typing import get_args
+
+from pydantic import BaseModel
+
+from explore_cluster.kinds.search import gain, gates
+from explore_cluster.kinds.search.experiment import Gate, SearchExperiment, Split
+from explore_cluster.kinds.search.gain import Gain
+from explore_cluster.kinds.search.gates import Evidence, GateResult
+from explore_cluster.kinds.search.population import Member, leaders, rank_of
+from explore_cluster.kinds.search.scoring.scores import (
+    Report,
+    Stage,
+    by_task,
+    first_failure,
+    pass_rate,
+    score_of,
+)
+
+Reports = Callable[[Stage, int], Report | None]
+
+
+class Standing(BaseModel):
+    """A candidate, as scored again."""
+
+    iteration: int
+    candidate_id: str
+    summary: str
+    source_bytes: int
+    search_score: float | None
+    split: Split
+    score: float | None
+    """On `split`, under its worst profile."""
+    mean_score: float | None
+    """On `split`, over all profiles."""
+    train_score: float | None
+    """Scored afresh, if this stage had the train split."""
+    failure: str | None
+    pass_rates: dict[str, float]
+    """By task."""
+    minimized: dict[str, float | None]
+    gates: list[GateResult]
+
+    @property
+    def passed(self) -> bool:
+        return self.failure is None and all(gate.passed for gate in self.gates)
+
+    def order(self) -> tuple[float, ...]:
+        return (*self.order_before_score(), -rank_of(self.score), self.source_bytes, self.iteration)
+
+    def order_before_score(self) -> tuple[float, ...]:
+        """By failures, gates and `minimize`."""
+        violation = max((gate.violation for gate in self.gates), default=0)
+        lows = (math.inf if value is None else value for value in self.minimized.values())
+        return (self.failure is not None, not self.passed, violation, *lows)
+
+
+class Verdict(BaseModel):
+    ranking: list[Standing] = []
+    """The finalists on the validation split, best first."""
+    final: Standing | None = None
+    """The first of them on the test split, if it was promoted."""
+    seed_validation: Standing | None = None
+    seed_final: Standing | None = None
+    """The seed at those stages."""
+    final_gain: Gain | None = None
+    """`final` minus `seed_final`, unless they are the same."""
+    champion: Standing | None = None
+    doubts: list[str] = []
+    """What goes against a champion that was named under the first rules."""
+
+    @property
+    def lost_to_the_seed(self) -> bool:
+        """The one promoted passed its gates, and is no champion only because the seed beat it."""
+        return self.final is not None and self.final.passed and self.champion is None
+
+
+def splits_of(stage: Stage, experiment: SearchExperiment) -> list[Split]:
+    """What a stage scores. The first is what its score is on."""
+    if stage == "search":
+        return ["train"]
+    first = experiment.serving("validation" if stage == "validation" else "test")
+    with_train = stage == "final" or any(gate.split == "train" for gate in experiment.gates)
+    return [first, "train"] if with_train and first != "train" else [first]
+
+
+def decide(
+    experiment: SearchExperiment, members: Sequence[Member], reports: Reports
+) -> tuple[Verdict, list[tuple[Stage, int]]]:
+    """The verdict so far, and the reports that it needs next. With none, it is the last word."""
+    by_score = not experiment.scorer.defines_passing
+    contest, verdict = Contest(experiment, members, reports, regress_by_score=by_score), Verdict()
+    if not (leading := contest.leading()):
+        return verdict, []
+    if owed := contest.owed("validation", leading):
+        return verdict, owed
+    verdict.ranking = contest.ranking({*leading, 0})
+    verdict.seed_validation = contest.seed_standing("validation")
+    if not (first := verdict.ranking[0]).passed:
+        return verdict, []
+    if owed := contest.owed("final", [first.iteration]):
+        return verdict, owed
+    verdict.final = contest.standing("final", first.iteration)
+    verdict.seed_final = contest.seed_standing("final")
+    verdict.final_gain = contest.gain(first)
+    if verdict.final.passed and not _loses_to_the_seed(verdict):
+        verdict.champion = verdict.final
+    return verdict, []
+
+
+def _loses_to_the_seed(verdict: Verdict) -> bool:
+    """With no test split, a lower score may be the price of a gate or of what is minimized."""
+    found, seed = verdict.final_gain, verdict.seed_validation
+    if found is None or seed is None or found.verdict != "worse":
+        return False
+    won_by_score = verdict.ranking[0].order_before_score() == seed.order_before_score()
+    return found.split == "test" or won_by_score
+
+
+class Contest:
+    """Measures candidates from their reports."""
+
+    def __init__(
+        self,
+        experiment: SearchExperiment,
+        members: Sequence[Member],
+        reports: Reports,
+        *,
+        regress_by_score: bool,
+    ) -> None:
+        self._experiment, self._members, self._reports = experiment, members, reports
+        self._regress_by_score = regress_by_score
+
+    def leading(self) -> list[int]:
+        """The iterations that are finalists by their scores in the search."""
+        most = None if self._experiment.variants else self._experiment.finalists
+        return [each.iteration for each in leaders(self._members)[:most]]
+
+    def owed(self, stage: Stage, iterations: Sequence[int]) -> list[tuple[Stage, int]]:
+        """The reports that these iterations and the seed still lack."""
+        wanted = dict.fromkeys([*iterations, 0])
+        return [(stage, n) for n in wanted if self._reports(stage, n) is None]
+
+    def ranking(self, iterations: Iterable[int]) -> list[Standing]:
+        return sorted((self.standing("validation", n) for n in iterations), key=Standing.order)
+
+    def gain(self, promoted: Standing) -> Gain | None:
+        """From the final stage alone, whose cells had no part in choosing `promoted`."""
+        own, seeds = self._reports("final", promoted.iteration), self._reports("final", 0)
+        if promoted.iteration == 0 or own is None or seeds is None:
+            return None
+        split, seed = self._experiment.serving("test"), self.seed_standing("validation")
+        led = seed is not None and rank_of(promoted.mean_score) > rank_of(seed.mean_score)
+        return gain.measure(own, seeds, split, led=led, is_noisy=self._is_noisy)
+
+    def _is_noisy(self) -> bool:
+        return any(
+            gain.shows_noise(filter(None, (self._reports(stage, n) for stage in get_args(Stage))))
+            for n in {*self.leading(), 0}
+        )
+
+    def seed_standing(self, stage: Stage) -> Standing | None:
+        return self.standing(stage, 0) if self._reports(stage, 0) else None
+
+    def standing(self, stage: Stage, iteration: int) -> Standing:
+        experiment, member = self._experiment, self._members[iteration]
+        report, split = self._reports(stage, iteration), splits_of(stage, experiment)[0]
+        assert report is not None
+        seeds = self._reports(stage, 0)
+        evidence = Evidence(report, member.source_bytes, seeds, self._regress_by_score)
+        scores = [score_of(report.of(split, profile)) for profile in experiment.profile_options]
+        lows = {name: evidence.samples(name, split, None) for name in experiment.minimize}
+        checks = (gates.check(gate, evidence, experiment) for gate in self._gates(stage))
+        return Standing(
+            iteration=iteration,
+            candidate_id=member.candidate_id,
+            summary=member.summary,
+            source_bytes=member.source_bytes,
+            search_score=member.score,
+            split=split,
+            score=min(scores, key=rank_of),
+            mean_score=score_of(report.of(split)),
+            train_score=score_of(report.of("train")),
+            failure=first_failure(report.cells),
+            pass_rates={task: pass_rate(own) for task, own in by_task(report.of(split)).items()},
+            minimized={name: mean(values) if values else None for name, values in lows.items()},
+            gates=[result for results in checks for result in results],
+        )
+
+    def _gates(self, stage: Stage) -> list[Gate]:
+        final = stage == "final"
+        return [gate for gate in self._experiment.gates if (gate.split == "test") == final]

@@ -1,0 +1,188 @@
+"""A search as its run directory holds it. Each epoch is one step: a report on one candidate.
+
+The head of an epoch's file has the hashes of what the step left in `candidates`, so the chain of
+epochs vouches for every tree and report.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from pydantic import BaseModel, TypeAdapter
+
+from explore_cluster.kinds.search import finalists, first_rules
+from explore_cluster.kinds.search.candidate_store import PROPOSAL, REPORTS, CandidateStore
+from explore_cluster.kinds.search.experiment import SearchExperiment
+from explore_cluster.kinds.search.population import Member, best, candidate_id
+from explore_cluster.kinds.search.scoring.scores import Position, Report, ScoredCell, Stage
+from explore_cluster.kinds.search.trees import Tree
+from explore_cluster.runs.storage.directory import MANIFEST, RunDirectory, read_stored, reading
+from explore_cluster.runs.storage.history import History
+from explore_cluster.runs.storage.manifest import Manifest
+from explore_cluster.runs.tracks import Checkpoint, Plan
+
+SEARCH, BASELINE = "search", "baseline"
+EVALUATOR = f"{SEARCH}/evaluator"
+CONTENTS = "contents"
+"""Among a manifest's fields: the hashes of the files that the experiment names."""
+
+
+class Step(NamedTuple):
+    stage: Stage
+    iteration: int
+
+
+_STEP = TypeAdapter(Step)
+
+
+class StepNotes(BaseModel):
+    """A plan's notes."""
+
+    step: Step
+    positions: list[Position]
+    """One for each unit."""
+
+    @classmethod
+    def of(cls, plan: Plan) -> "StepNotes":
+        return cls.model_validate(plan.notes)
+
+
+def step_of(plan: Plan) -> Step:
+    """It is asked many times a second, so it does not read the positions."""
+    assert isinstance(plan.notes, dict)
+    return _STEP.validate_python(plan.notes["step"])
+
+
+class StepSummary(BaseModel):
+    """The head of an epoch's file."""
+
+    step: Step
+    minutes: float
+    seals: dict[str, str] = {}
+    """The SHA-256 of each file of the candidate that the step commits. With none, a cap or a
+    failure postponed the step, and the epoch's entries are the cells that it had finished."""
+    member: Member | None = None
+    unsandboxed: bool = False
+
+
+class SearchState(BaseModel):
+    """The checkpoint's state. A resume rebuilds the population from the epochs, not from this."""
+
+    iterations: int
+    best_candidate_id: str | None
+    best_score: float | None
+    seed_is_finalist: bool = False
+    """False in a checkpoint of the first release, whose rules chose the champion differently."""
+
+    @classmethod
+    def of(cls, members: Sequence[Member]) -> "SearchState":
+        leader = best(members)
+        return cls(
+            iterations=max(0, len(members) - 1),
+            best_candidate_id=leader.candidate_id if leader else None,
+            best_score=leader.score if leader else None,
+            seed_is_finalist=True,
+        )
+
+
+class Index:
+    def __init__(self, directory: RunDirectory, folder: str, experiment: SearchExperiment) -> None:
+        self.folder, self.experiment, self.history = folder, experiment, History(directory, folder)
+        self.candidate_store = CandidateStore(
+            directory, "candidates" if folder == SEARCH else f"{folder}/candidates"
+        )
+        self.checkpoint = Checkpoint()
+        self.members: list[Member] = []
+        self.committed: dict[Step, tuple[int, StepSummary]] = {}
+        """Each with its epoch."""
+        self.postponed: dict[Step, list[int]] = defaultdict(list)
+        self.first_with_tree: dict[str | None, int] = {}
+        self._later_reports: dict[Step, Report] = {}
+
+    def load(self, checkpoint: Checkpoint | None = None) -> "Index":
+        self.checkpoint = checkpoint or self.history.read_checkpoint()
+        for epoch in range(1, self.checkpoint.epoch + 1):
+            self.add(epoch, self.history.summary(epoch, StepSummary))
+        return self
+
+    def add(self, epoch: int, summary: StepSummary) -> None:
+        if not summary.seals:
+            self.postponed[summary.step].append(epoch)
+            return
+        self.postponed.pop(summary.step, None)
+        self.committed[summary.step] = epoch, summary
+        if member := summary.member:
+            self.members.append(member)
+            self.first_with_tree.setdefault(member.tree_sha256, member.iteration)
+
+    def label(self, iteration: int) -> str:
+        """What monitors and `explain` call a candidate."""
+        return (
+            candidate_id(iteration)
+            if self.folder == SEARCH
+            else f"{self.folder}/{candidate_id(iteration)}"
+        )
+
+    def has_finalists(self, pending: Iterable[Step]) -> bool:
+        """Whether the search is over, and finalists are being scored or have been."""
+        later = len(self.committed) > len(self.members)
+        return later or any(step.stage != "search" for step in (*self.postponed, *pending))
+
+    def pending(self) -> list[Plan]:
+        return [plan for plan, _ in self.history.saved_plans(self.checkpoint)]
+
+    def leftovers(self, step: Step) -> list[ScoredCell]:
+        epochs = self.postponed.get(step, ())
+        return [cell for epoch in epochs for cell in self.history.entries(epoch, ScoredCell)]
+
+    def report(self, stage: Stage, iteration: int) -> Report | None:
+        step, name = Step(stage, iteration), REPORTS[stage]
+        if step in self._later_reports:
+            return self._later_reports[step]
+        if step not in self.committed or name not in (seals := self.committed[step][1].seals):
+            return None
+        self.candidate_store.check(iteration, name, seals[name])
+        report = read_stored(Report, self.candidate_store.path(iteration, name))
+        if stage != "search":  # These are few, and the contest asks for them again and again.
+            self._later_reports[step] = report
+        return report
+
+    def tree(self, iteration: int) -> Tree:
+        seals = self.committed[Step("search", iteration)][1].seals
+        self.candidate_store.check(iteration, PROPOSAL, seals[PROPOSAL])
+        return self.candidate_store.tree(iteration)
+
+    def verdict(self) -> finalists.Verdict:
+        if not self.has_finalists(()):
+            return finalists.Verdict()
+        stop = self.checkpoint.stop
+        if stop and stop.final and not self.stored_state().seed_is_finalist:
+            return first_rules.verdict(self.experiment, self.members, self.report)
+        return finalists.decide(self.experiment, self.members, self.report)[0]
+
+    def stored_state(self) -> SearchState:
+        with reading(self.history.checkpoint_path):
+            return SearchState.model_validate(self.checkpoint.state)
+
+    def waiting_proposals(self) -> list[int]:
+        """The iterations that have a proposal on disk, and no outcome yet."""
+        first = len(self.members)
+        window = range(first, first + self.experiment.iterations_in_flight)
+        return [iteration for iteration in window if self.candidate_store.has(iteration)]
+
+    def check_files(self) -> None:
+        """Raise `DamagedRunError` for the first tree, proposal or report that was changed."""
+        for step, (_, summary) in self.committed.items():
+            for name, seal in summary.seals.items():
+                self.candidate_store.check(step.iteration, name, seal)
+            if summary.member and summary.member.kind == "scored":
+                self.candidate_store.tree(step.iteration)
+        for iteration in self.waiting_proposals():
+            if not self.candidate_store.proposal(iteration).invalid:
+                self.candidate_store.tree(iteration)
+
+
+def stored_experiment(directory: RunDirectory, manifest: Manifest) -> SearchExperiment:
+    fields = {name: value for name, value in manifest.experiment.items() if name != CONTENTS}
+    with reading(directory / MANIFEST):
+        return SearchExperiment.model_validate(fields)

@@ -1,0 +1,142 @@
+"""The population: what came of each iteration, which is best, and which to build on. It is pure."""
+
+import math
+import random
+from collections.abc import Collection, Sequence
+from typing import Literal, TypeVar
+
+from pydantic import BaseModel
+
+from explore_cluster.kinds.search.scoring.scores import (
+    Report,
+    by_task,
+    first_failure,
+    mean_metrics,
+    score_of,
+)
+from explore_cluster.kinds.search.trees import digest_of_files
+
+_LONGEST_FEEDBACK = 500
+
+
+def candidate_id(iteration: int) -> str:
+    return f"candidate-{iteration:04}"
+
+
+class Proposal(BaseModel):
+    """`proposal.json`."""
+
+    iteration: int
+    parent_id: str | None = None
+    proposer: str
+    summary: str = ""
+    """What was changed, in a line. For a variant, its name."""
+    invalid: str | None = None
+    """Why it was not accepted."""
+    crashed: bool = False
+    """That is because the proposer's process failed or ran out of time."""
+    files: dict[str, str] = {}
+    """The SHA-256 of each file in `source/`."""
+    executable: list[str] = []
+    """Those of them that are executable."""
+    source_bytes: int = 0
+    evidence: str = ""
+    """The proposer's raw output. An invalid proposal has it in `error.json`."""
+    seconds: float = 0
+
+    @property
+    def tree_sha256(self) -> str | None:
+        return None if self.invalid else digest_of_files(self.files, self.executable)
+
+
+class Outcome(BaseModel):
+    """What came of one iteration. Nothing in it depends on nodes or the time."""
+
+    iteration: int
+    candidate_id: str
+    kind: Literal["scored", "invalid"]
+    score: float | None
+    """None if the proposal was invalid, or a cell failed."""
+    reason: str | None
+    """Why there is no score."""
+    parent_id: str | None
+    summary: str
+    tree_sha256: str | None
+    source_bytes: int
+    reused_from: str | None
+
+
+class Member(Outcome):
+    """An outcome, with what proposers are told of it. All of that is from the train split."""
+
+    task_scores: dict[str, float | None]
+    metrics: dict[str, float]
+    feedback: str
+
+    @classmethod
+    def of(cls, proposal: Proposal, report: Report | None) -> "Member":
+        cells = report.cells if report else []
+        worst = min(cells, key=lambda cell: rank_of(cell.score), default=None)
+        return cls(
+            iteration=proposal.iteration,
+            candidate_id=candidate_id(proposal.iteration),
+            kind="invalid" if proposal.invalid else "scored",
+            score=score_of(cells),
+            reason=proposal.invalid or first_failure(cells),
+            parent_id=proposal.parent_id,
+            summary=proposal.summary,
+            tree_sha256=proposal.tree_sha256,
+            source_bytes=proposal.source_bytes,
+            reused_from=report.reused_from if report else None,
+            task_scores={task: score_of(own) for task, own in by_task(cells).items()},
+            metrics=mean_metrics(cells),
+            feedback=worst.feedback[:_LONGEST_FEEDBACK] if worst else "",
+        )
+
+    def outcome(self) -> Outcome:
+        return Outcome.model_validate(dict(self))
+
+
+_Ranked = TypeVar("_Ranked", bound=Outcome)
+
+
+def rank_of(score: float | None) -> float:
+    """No score ranks below every real one."""
+    return -math.inf if score is None else score
+
+
+def leaders(members: Sequence[_Ranked]) -> list[_Ranked]:
+    """The distinct trees that have a score, best first. The earliest wins a tie."""
+    scored = [each for each in members if each.score is not None and not each.reused_from]
+    return sorted(scored, key=lambda each: -rank_of(each.score))
+
+
+def best(members: Sequence[Member]) -> Member | None:
+    top = max(members, key=lambda each: rank_of(each.score), default=None)
+    return top if top and top.score is not None else None
+
+
+def iterations_without_gain(members: Sequence[Member], given_back: Collection[int] = ()) -> int:
+    since = range((best(members) or members[0]).iteration + 1, members[-1].iteration + 1)
+    return len(since) - sum(iteration in since for iteration in given_back)
+
+
+def pareto_parent(members: Sequence[Member], chance: random.Random) -> Member:
+    """One that nothing dominates, drawn in proportion to the tasks at which it is best."""
+    ranked = leaders(members)
+    if not ranked:
+        return members[0]
+    rows = [[rank_of(score) for score in each.task_scores.values()] for each in ranked]
+    tops = [max(column) for column in zip(*rows, strict=True)]
+    front: list[int] = []
+    wins: list[int] = []
+    for place, row in enumerate(rows):  # Whatever dominates a row has come before it.
+        won = sum(score == top for score, top in zip(row, tops, strict=True))
+        if won and not any(_covers(rows[other], row) for other in front):
+            front.append(place)
+            wins.append(won)
+    return ranked[chance.choices(front, wins)[0]]
+
+
+def _covers(row: Sequence[float], other: Sequence[float]) -> bool:
+    return all(ours >= theirs for ours, theirs in zip(row, other, strict=True))

@@ -1,0 +1,190 @@
+"""Getting proposals, each in a thread of its own, so that a slow one holds nothing else up."""
+
+import logging
+import random
+import threading
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from pydantic import JsonValue
+
+from explore_cluster.base.errors import ExploreClusterError, encodable
+from explore_cluster.base.seeds import derived_seed
+from explore_cluster.base.text import count, shortened
+from explore_cluster.kinds.search.bounds import Bounds
+from explore_cluster.kinds.search.index import Index
+from explore_cluster.kinds.search.population import Member, Proposal, best, pareto_parent
+from explore_cluster.kinds.search.proposers.request import Offer, ProposalRequest, Propose
+from explore_cluster.kinds.search.proposers.scratch import SCRATCH_REMEDY
+from explore_cluster.kinds.search.reservation_order import ReservationTurn
+from explore_cluster.kinds.search.trees import BadTree, Tree
+from explore_cluster.runs.spend.limiter import SpendLimiter
+from explore_cluster.runs.spend.reservations import SpendExhausted
+from explore_cluster.runs.tracks import RunFailure
+
+_LONGEST_SUMMARY, _LONGEST_REASON = 200, 1000
+_SETTLING_SECONDS, _AWAITING_SECONDS, _POLL_SECONDS = 2, 30, 0.05
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class ProposerSetup:
+    """Where a track's trees come from."""
+
+    name: str
+    propose: Propose
+    bounds: Bounds
+    parents: str = "best"
+    bounded: bool = True
+    """Variants are not held to the bounds."""
+    takes_turns: bool = False
+    """It calls a model at once, so the next proposal can wait for that call to be granted."""
+
+
+class ProposalPool:
+    def __init__(
+        self,
+        supplier: ProposerSetup,
+        index: Index,
+        tasks: dict[str, JsonValue],
+        limiter: SpendLimiter,
+        may_write: Callable[[], bool],
+    ) -> None:
+        self._supplier, self._index, self._tasks = supplier, index, tasks
+        self._limiter, self._may_write = limiter, may_write
+        self._done: dict[int, threading.Event] = {}
+        """Not the threads themselves: one whose `join` is interrupted passes for ended."""
+        self._last_turn: ReservationTurn | None = None
+        self.failure: BaseException | None = None
+        """What stopped a proposer. None is started after it."""
+        self.denied = False
+        """A cap denied a proposer's call. None is started after that either."""
+
+    def start(self, iteration: int, population: Sequence[Member]) -> None:
+        """Have the iteration proposed, unless it has been or is being."""
+        stopped = self.failure or self.denied
+        if not (stopped or self.has_begun(iteration)):
+            before = self._last_turn if self._supplier.takes_turns else None
+            turn = self._last_turn = ReservationTurn(self._limiter, before)
+            self._done[iteration] = threading.Event()
+            # A daemon, because a call to a model cannot be stopped, and must not delay an exit.
+            arguments = iteration, population, turn
+            threading.Thread(target=self._work, args=arguments, daemon=True).start()
+
+    def has_begun(self, iteration: int) -> bool:
+        return iteration in self._done or self._index.candidate_store.has(iteration)
+
+    def is_ready(self, iteration: int, patience: float) -> bool:
+        """Whether the proposal is on disk, or is within so many seconds."""
+        if done := self._done.get(iteration):
+            if not done.wait(patience):
+                return False
+            del self._done[iteration]
+        return self._index.candidate_store.has(iteration)
+
+    @property
+    def busy(self) -> bool:
+        return not all(done.is_set() for done in self._done.values())
+
+    def await_replies(self) -> None:
+        """A reply that nobody waits for is lost, and counts against the caps at its worst case."""
+        if not (self.busy and (calls := self._open_calls())):
+            return
+        log.warning(
+            "Waiting up to %d s for %s to a model. An interrupt now ends the wait.",
+            _AWAITING_SECONDS,
+            count(calls, "open call"),
+        )
+        give_up = time.monotonic() + _AWAITING_SECONDS
+        while self.busy and self._open_calls() and time.monotonic() < give_up:
+            time.sleep(_POLL_SECONDS)
+        self.settle()
+
+    def settle(self) -> None:
+        """Give proposals that have been paid for a moment to reach the disk."""
+        give_up = time.monotonic() + _SETTLING_SECONDS
+        for done in self._done.values():
+            done.wait(max(0, give_up - time.monotonic()))
+
+    def _open_calls(self) -> int:
+        proposals = self._limiter.spend().by_kind.get("proposal")
+        return proposals.open_calls if proposals else 0
+
+    def _work(self, iteration: int, population: Sequence[Member], turn: ReservationTurn) -> None:
+        try:
+            began, request = time.monotonic(), self._request(iteration, population, turn)
+            offer = self._judged(self._supplier.propose(request), request.tree)
+            proposal = proposal_of(offer, iteration, self._supplier.name)
+            proposal.parent_id = request.parent.candidate_id
+            proposal.seconds = time.monotonic() - began
+            self._limiter.check()
+            while not self._may_write():  # Redis is away, or another coordinator has the run.
+                time.sleep(_POLL_SECONDS)
+                self._limiter.check()
+            self._index.candidate_store.put(proposal, offer.tree)
+        except SpendExhausted:
+            self.denied = True
+        except ExploreClusterError as error:
+            message = f"the proposer failed in iteration {iteration}: {error}"
+            self.failure = self.failure or RunFailure(message, getattr(error, "trace", None))
+        except BaseException as error:
+            self.failure = self.failure or error
+        finally:
+            turn.end()
+            self._done[iteration].set()
+
+    def _request(
+        self, iteration: int, population: Sequence[Member], turn: ReservationTurn
+    ) -> ProposalRequest:
+        supplier, run_seed = self._supplier, self._index.experiment.seed
+        parent = best(population) or population[0]
+        if supplier.parents == "pareto":
+            chance = random.Random(derived_seed(run_seed, "parent", iteration))
+            parent = pareto_parent(population, chance)
+        elif not supplier.bounded:
+            parent = population[0]
+        return ProposalRequest(
+            iteration=iteration,
+            seed=derived_seed(run_seed, "proposal", iteration),
+            parent=parent,
+            tree=self._index.tree(parent.iteration),
+            population=population,
+            index=self._index,
+            tasks=self._tasks,
+            bounds=supplier.bounds,
+            line=turn,
+            check=self._limiter.check,
+        )
+
+    def _judged(self, offer: Offer, parent: Tree) -> Offer:
+        if offer.tree is None or not self._supplier.bounded:
+            return offer
+        changed = ", ".join(parent.differences(offer.tree)) or "nothing"
+        offer = replace(offer, summary=offer.summary or f"changed {changed}")
+        assert offer.tree is not None
+        bounds = self._supplier.bounds
+        try:
+            bounds.check(offer.tree)
+        except BadTree as error:
+            evidence = "\n".join([offer.evidence, *parent.diff(offer.tree)])
+            reason, added = str(error), offer.tree.files.keys() - parent.files.keys()
+            if self._supplier.name == "command" and not all(map(bounds.allows, added)):
+                reason += f"; {SCRATCH_REMEDY}"
+            return replace(offer, tree=None, invalid=reason, evidence=evidence)
+        return offer
+
+
+def proposal_of(offer: Offer, iteration: int, proposer: str) -> Proposal:
+    return Proposal(
+        iteration=iteration,
+        proposer=proposer,
+        summary=shortened(encodable(offer.summary), _LONGEST_SUMMARY),
+        invalid=offer.invalid and shortened(encodable(offer.invalid), _LONGEST_REASON),
+        crashed=offer.crashed,
+        files=offer.tree.hashes if offer.tree else {},
+        executable=sorted(offer.tree.executable) if offer.tree else [],
+        source_bytes=offer.tree.size if offer.tree else 0,
+        evidence=encodable(offer.evidence),
+    )

@@ -1,0 +1,1 @@
+"""The proposers. Each is called in a thread of its own, with a `request.Brief`."""

@@ -1,0 +1,114 @@
+"""What a proposer is given, and what it gives back."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from pydantic import BaseModel, JsonValue
+
+from explore_cluster.kinds.search.bounds import Bounds
+from explore_cluster.kinds.search.index import Index
+from explore_cluster.kinds.search.population import Member, rank_of
+from explore_cluster.kinds.search.scoring.cells import Failure
+from explore_cluster.kinds.search.scoring.scores import ScoredCell
+from explore_cluster.kinds.search.trees import Tree
+from explore_cluster.runs.spend.reservations import LimiterChannel
+
+
+class ParentCell(BaseModel):
+    task_id: str
+    task: JsonValue
+    profile: str
+    attempt: int
+    score: float | None
+    passed: bool
+    failure: Failure | None
+    metrics: dict[str, float]
+    feedback: str
+    artifacts: dict[str, str]
+
+
+class Relative(Member):
+    source: Path | None
+    """Its saved tree, which must only be read."""
+
+
+class Context(BaseModel):
+    """What a `command` reads as JSON, and a `python` proposer is called with."""
+
+    iteration: int
+    seed: int
+    instructions: str
+    mutable: list[str]
+    """The parent's files that may change."""
+    parent: Relative
+    cells: list[ParentCell]
+    """The parent's, on the train split."""
+    population: list[Relative]
+
+
+@dataclass(frozen=True)
+class ProposalRequest:
+    iteration: int
+    seed: int
+    parent: Member
+    tree: Tree
+    """The parent's."""
+    population: Sequence[Member]
+    """As of iteration n − k. A proposer reads no later one from the index."""
+    index: Index
+    tasks: dict[str, JsonValue]
+    """The train split."""
+    bounds: Bounds
+    line: LimiterChannel
+    check: Callable[[], None]
+    """Raises once the run has ended."""
+
+    def cells(self) -> list[ParentCell]:
+        report = self.index.report("search", self.parent.iteration)
+        cells = []
+        for cell in report.cells if report else ():
+            _, profile, task, attempt = cell.position
+            place = {"task_id": task, "task": self.tasks[task], "profile": profile}
+            cells.append(ParentCell.model_validate(dict(cell) | place | {"attempt": attempt}))
+        return cells
+
+    def worst_cell(self, member: Member) -> ScoredCell | None:
+        """On the train split. A cell that failed is worse than any other."""
+        report = self.index.report("search", member.iteration)
+        cells = report.cells if report else []
+        return min(cells, key=lambda cell: (not cell.failure, rank_of(cell.score)), default=None)
+
+    def context(self, instructions: str) -> Context:
+        relatives = [self._relative(member) for member in self.population]
+        return Context(
+            iteration=self.iteration,
+            seed=self.seed,
+            instructions=instructions,
+            mutable=[path for path in self.tree.files if self.bounds.allows(path)],
+            parent=relatives[self.parent.iteration],
+            cells=self.cells(),
+            population=relatives,
+        )
+
+    def _relative(self, member: Member) -> Relative:
+        folder = self.index.candidate_store.path(member.iteration, "source")
+        return Relative(**dict(member), source=folder if member.kind == "scored" else None)
+
+
+@dataclass(frozen=True)
+class Offer:
+    """A tree, or why there is none. Either way it uses the iteration."""
+
+    tree: Tree | None = None
+    invalid: str | None = None
+    summary: str = ""
+    evidence: str = ""
+    crashed: bool = False
+    """It is invalid because the proposer's process failed or ran out of time."""
+
+
+class Propose(Protocol):
+    def __call__(self, request: ProposalRequest) -> Offer:
+        """An exception is a failure of the infrastructure. It fails the run, and uses nothing."""

@@ -1,0 +1,61 @@
+"""What every kind of experiment starts from: a file or a mapping, and the code that it names."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any, cast
+
+from packaging.requirements import InvalidRequirement, Requirement
+from pydantic import AfterValidator
+
+from explore_cluster.base.errors import InputError
+from explore_cluster.base.inputs import Options, apply_override, read_toml
+from explore_cluster.base.plain import Malformed, plain
+from explore_cluster.models.table import inline_model_files
+
+Source = str | os.PathLike[str] | Mapping[str, Any]
+
+
+def _check_requirement(text: str) -> str:
+    try:
+        Requirement(text)
+    except InvalidRequirement:
+        raise ValueError(f'write "{text:.80}" as pip would, like "lxml>=5"') from None
+    return text
+
+
+class CodeOptions(Options):
+    include: list[str] = []
+    """Files that the adapter reads, as patterns. They are hashed and sent with its code."""
+
+    requirements: list[Annotated[str, AfterValidator(_check_requirement)]] = []
+    """Packages that a node must have before it gets any work."""
+
+
+def read_source(source: Source, overrides: Sequence[str]) -> tuple[str, Path, dict[str, Any]]:
+    """What errors call the source, the folder that its paths start from, and its fields."""
+    if isinstance(source, Mapping):
+        origin, folder = "the experiment", Path.cwd()
+        try:
+            fields = cast(dict[str, Any], plain(dict(source), "experiment"))
+        except Malformed as error:
+            raise InputError(str(error)) from None
+    else:
+        path = Path(source).expanduser()
+        origin, folder, fields = str(path), path.absolute().parent, read_toml(path)
+    for assignment in overrides:
+        apply_override(fields, assignment)
+    inline_model_files(fields, folder, origin)
+    return origin, folder, fields
+
+
+def plugin_name(plugin: object, where: str) -> object:
+    """A class or function as `module:attr`. Whatever else is given is left to be validated."""
+    if callable(plugin):
+        plugin = f"{plugin.__module__}:{getattr(plugin, '__qualname__', '<instance>')}"
+    if isinstance(plugin, str) and (plugin.startswith("__main__:") or "<" in plugin):
+        raise InputError(
+            f"{where}: {plugin} is defined in a notebook cell, a script or a function, where "
+            'nodes cannot import it; move it to a file such as mine.py, and give "mine:Name"'
+        )
+    return plugin

@@ -1,1 +1,0 @@
-"""The proposers. Each is called in a thread of its own, with a `brief.Brief`."""

@@ -1,0 +1,57 @@
+"""What the boundary loop knows of crews: a confined track runs on the nodes that it is given."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Protocol, runtime_checkable
+
+from explore_cluster.fleet.client.run_lease import RunLease
+from explore_cluster.fleet.store.survey import BlockedReason, Fleet
+from explore_cluster.runs.spend.limiter import SpendLimiter
+from explore_cluster.runs.storage.directory import RunDirectory
+from explore_cluster.runs.tracks import Track
+
+
+@dataclass(frozen=True)
+class CrewAssignment:
+    crew: Sequence[str] = ()
+    blocked_reason: BlockedReason | None = None
+    """Why there is no crew."""
+
+
+class Crews(Protocol):
+    def assign(
+        self, fleet: Fleet, tracks: Sequence[Track], queues: Collection[str]
+    ) -> Mapping[str, CrewAssignment]:
+        """The crews, by share, of the confined tracks that are under way. It must not block."""
+
+    def finish(self) -> None:
+        """Called once every track has finished, if the run is about to pass."""
+
+
+@runtime_checkable
+class Crewed(Protocol):
+    """What a `Prepared` has besides, if its kind of run can confine tracks."""
+
+    crew_nodes: int
+    """The most nodes that crews take at once."""
+
+    def crews(
+        self, directory: RunDirectory, lease: RunLease, limiter: SpendLimiter
+    ) -> Crews | None: ...
+
+
+def crew_nodes(prepared: object) -> int:
+    return prepared.crew_nodes if isinstance(prepared, Crewed) else 0
+
+
+def pinned_outside(
+    fleet: Fleet, crew: Collection[str], keys: Sequence[str]
+) -> BlockedReason | None:
+    """A unit cannot start while a node outside its crew owns one of its keys."""
+    for key in keys:
+        if (owner := fleet.owners.get(key)) and owner not in crew:
+            return BlockedReason(
+                reason=f"{key} belongs to node {owner}, which is not in the crew; drain a member "
+                "so that the crew is rebuilt, or run the arm without a crew"
+            )
+    return None

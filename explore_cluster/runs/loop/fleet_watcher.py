@@ -1,0 +1,164 @@
+"""Watching the fleet on a run's behalf: what holds units back, and whose budget is running."""
+
+import logging
+import math
+import time
+from collections.abc import Callable, Mapping, Sequence
+
+from explore_cluster.fleet.client.run_lease import RunLease
+from explore_cluster.fleet.store.survey import FULL_REASON, BlockedReason, Fleet, join_command
+from explore_cluster.runs.caps import Spend
+from explore_cluster.runs.clock import Clock
+from explore_cluster.runs.loop.crews import CrewAssignment, Crews, pinned_outside
+from explore_cluster.runs.loop.track_driver import TrackDriver
+from explore_cluster.runs.progress import Progress, TrackProgress
+
+_SURVEY_SECONDS = 0.5
+_STRANDED_SURVEY_SECONDS = 0.05
+_SECONDS_A_NODE = 0.002  # A survey reads every node, so a large fleet is surveyed less often.
+_REPORT_SECONDS = 0.1
+_MOST_REASONS = 8
+_PASSING_SECONDS = 15  # A wait that should pass by itself goes unmentioned for this long.
+
+log = logging.getLogger(__name__)
+
+
+class FleetWatcher:
+    def __init__(
+        self,
+        name: str,
+        waves: Sequence[Sequence[TrackDriver]],
+        lease: RunLease,
+        clock: Clock,
+        spend: Callable[[], Spend],
+        on_progress: Callable[[Progress], None],
+        crews: Crews | None = None,
+    ) -> None:
+        self._name, self._waves, self._lease, self._clock = name, waves, lease, clock
+        self._spend, self._on_progress = spend, on_progress
+        self._join = join_command(lease.store.address, lease.program.code)
+        self._crews = crews
+        self._assignments: Mapping[str, CrewAssignment] = {}
+        self._confined: object = None
+        self._crew_slots: dict[str, int] = {}
+        self._wave: Sequence[TrackDriver] = ()
+        self._later_seconds, self._done = 0.0, 0
+        self._latest: dict[str, TrackProgress] = {}
+        self._stranded: set[str] = set()
+        self._reasons: list[str] = []
+        self._told: set[str] = set()
+        self._queues: set[str] = set()
+        self._surveyed = self._reported = self._unhindered = -math.inf
+        self.memory_is_short = False
+        self._fleet_size = self.slots = 0
+        """How many slots could work for the run, when last there were any."""
+
+    def watch(self, index: int) -> None:
+        """Turn to a wave."""
+        self._done += len(self._wave)
+        self._wave, self._surveyed = self._waves[index], -math.inf
+        self._unhindered = time.monotonic()
+        later = self._waves[index + 1 :]
+        self._later_seconds = sum(max(driver.seconds_left for driver in wave) for wave in later)
+
+    def slots_for(self, driver: TrackDriver) -> int:
+        return self._crew_slots.get(driver.track.plan_options.share, self.slots)
+
+    def survey(self) -> None:
+        """If it is due, find the units that no node can run. A track with no others is stranded."""
+        interval = _STRANDED_SURVEY_SECONDS if self._stranded else _SURVEY_SECONDS
+        if time.monotonic() - self._surveyed < max(interval, self._fleet_size * _SECONDS_A_NODE):
+            return
+        fleet, program = self._lease.survey(), self._lease.program_name
+        special = {*fleet.owners, *fleet.quarantine}
+        routes = {driver: set(driver.routes(special)) for driver in self._wave}
+        queues = {queue for each in routes.values() for queue, _ in each}
+        self._queues |= queues
+        self.slots = fleet.slots_for(program, self._queues) or self.slots
+        self._fleet_size, self.memory_is_short = len(fleet.nodes), fleet.memory.nearly_full
+        self._assign_crews(fleet, queues)
+        self._stranded, reasons = set(), dict[str, None]()
+        patient = time.monotonic() - self._unhindered < _PASSING_SECONDS
+        for driver in self._wave:
+            found = [self._blocked_reason(fleet, driver, *route) for route in routes[driver]]
+            if found and all(found):
+                self._stranded.add(driver.track.folder)
+            reasons |= {
+                each.reason: None for each in found if each and not (each.passing and patient)
+            }
+        self._reasons = [] if fleet.quiet else sorted(reasons)[:_MOST_REASONS]
+        self._surveyed = time.monotonic()
+        self._unhindered = self._unhindered if self._stranded else self._surveyed
+
+    def report(self, *, now: bool = False) -> None:
+        """Start or stop the clocks, and tell watchers how things stand. It never calls Redis."""
+        state, reachable = self._lease.state, self._lease.reachable
+        held = state.paused or state.quiet or self._lease.full or not reachable
+        going = {driver.track.folder for driver in self._wave if not (held or driver.finished)}
+        self._clock.count(going - self._stranded)
+        if not now and time.monotonic() - self._reported < _REPORT_SECONDS:
+            return
+        self._reported = time.monotonic()
+        self._latest |= {
+            driver.track.plan_options.share: self._progress(driver) for driver in self._wave
+        }
+        left = self._later_seconds + max((c.seconds_left for c in self._wave), default=0)
+        progress = Progress(
+            name=self._name,
+            tracks=list(self._latest.values()),
+            tracks_done=self._done + sum(driver.finished for driver in self._wave),
+            track_count=sum(map(len, self._waves)),
+            minutes_left=left / 60,
+            busy_slots=state.running,
+            slots=max(self.slots, state.running),  # The last survey may be older than a node.
+            waiting=self._waiting(),
+            spend=self._spend(),
+        )
+        self._lease.progress = progress.model_dump_json().encode()
+        self._on_progress(progress)
+
+    def _assign_crews(self, fleet: Fleet, queues: set[str]) -> None:
+        # A resumed run passes through its finished waves, which must not disband a later crew.
+        going = [driver.track for driver in self._wave if not driver.finished]
+        if not (self._crews and going):
+            return
+        self._assignments = self._crews.assign(fleet, going, queues)
+        crews = {share: each.crew for share, each in self._assignments.items() if each.crew}
+        if self._confined != (wanted := (self._lease.generation, crews)):
+            self._lease.confine(crews)
+            self._confined = wanted
+        for share, crew in crews.items():
+            self._crew_slots[share] = sum(n.slots for n in fleet.nodes.values() if n.name in crew)
+
+    def _blocked_reason(
+        self, fleet: Fleet, driver: TrackDriver, queue: str, keys: Sequence[str]
+    ) -> BlockedReason | None:
+        found = fleet.blocked_reason(self._lease.program_name, queue, keys, self._join)
+        if assignment := self._assignments.get(driver.track.plan_options.share):
+            return (
+                found or assignment.blocked_reason or pinned_outside(fleet, assignment.crew, keys)
+            )
+        return found
+
+    def _progress(self, driver: TrackDriver) -> TrackProgress:
+        progress, plan_options = driver.progress(), driver.track.plan_options
+        if plan_options.confined and not driver.finished:
+            progress.crew = list(self._assignments.get(plan_options.share, CrewAssignment()).crew)
+        return progress
+
+    def _waiting(self) -> list[str]:
+        if not self._lease.reachable:
+            return ["Redis does not answer"]  # The lease has logged the cause.
+        if self._lease.full:
+            return [FULL_REASON]
+        if self._lease.state.paused:
+            reasons = ["the run is paused; `explore-cluster unpause RUN` lets it go on"]
+        elif self._lease.state.quiet:
+            reasons = ["Redis is new or was away, so nodes get a few seconds to reconnect"]
+        else:
+            reasons = self._reasons
+        for reason in reasons:
+            if reason not in self._told:
+                log.warning("Waiting: %s", reason)
+        self._told = set(reasons)
+        return reasons

@@ -1,0 +1,152 @@
+"""Deciding whether a launch starts a run, resumes one or is refused. Nothing here writes."""
+
+import logging
+import re
+import secrets
+from collections.abc import Iterable
+from datetime import datetime
+from pathlib import Path
+
+from explore_cluster.base.errors import InputError
+from explore_cluster.fleet.local.cluster import MAX_LOCAL_NODES
+from explore_cluster.fleet.local.installing import require_server
+from explore_cluster.fleet.protocol.code import unmet_requirements
+from explore_cluster.fleet.protocol.program import Program
+from explore_cluster.fleet.protocol.settings import MAX_SLOTS, FleetSettings, read_settings
+from explore_cluster.fleet.store.connection import Store
+from explore_cluster.runs.launch import Definition, Launch, Metering, Prepared
+from explore_cluster.runs.loop.crews import crew_nodes
+from explore_cluster.runs.registry import KINDS
+from explore_cluster.runs.resume_policy import ResumePolicy
+from explore_cluster.runs.storage.directory import MANIFEST, RunDirectory, reading
+from explore_cluster.runs.storage.manifest import CodeChange, Manifest, digest_of, now
+
+DEFAULT_ROOT = Path("runs")
+
+log = logging.getLogger(__name__)
+
+
+def new_run_id(name: str) -> str:
+    slug = "-".join(re.findall("[a-z0-9]+", name.lower()))[:32]
+    return "-".join(filter(None, [f"{datetime.now():%Y%m%d-%H%M%S}", slug, secrets.token_hex(3)]))
+
+
+def stored_manifest(directory: RunDirectory, definition: Definition) -> Manifest | None:
+    """The manifest of the run in the directory, if there is one. It must be of this experiment."""
+    if not directory.holds_run:
+        return None
+    manifest = directory.read_manifest()
+    if manifest.kind != definition.kind:
+        raise InputError(
+            f"{directory.path} holds a run that `explore-cluster {KINDS[manifest.kind].command}` "
+            "began; choose another --run-dir"
+        )
+    finished = manifest.status == "passed"
+    changes = definition.resume_policy.refusals(
+        manifest.experiment, definition.fields, finished=finished
+    )
+    with reading(directory / MANIFEST):
+        _refuse(directory, changes)
+    return manifest
+
+
+def say_it_has_passed(directory: RunDirectory, stored: Manifest, definition: Definition) -> None:
+    """Its result is returned even if its code has changed, as programs read results that way."""
+    try:
+        changed = ", ".join(definition.changed_code(directory, stored)[:5])
+    except (InputError, OSError) as error:
+        changed = str(error)
+    if not changed:
+        log.info("This run has already passed. To run it afresh, choose another --run-dir.")
+        return
+    log.warning(
+        "The code has changed since %s passed (%s). Nothing was run, and this is the result of "
+        "the old code. To run the new code, choose another --run-dir.",
+        directory.path,
+        changed,
+    )
+
+
+def check_fleet(launch: Launch, prepared: Prepared) -> None:
+    read_settings(FleetSettings)
+    if launch.local_slots is not None and not 1 <= launch.local_slots <= MAX_SLOTS:
+        raise InputError(f"--local-slots must be from 1 to {MAX_SLOTS}, not {launch.local_slots}")
+    _check_keys(launch, prepared.metering)
+    if launch.address:
+        Store.reach(launch.address, "this coordinator").close()
+        return
+    require_server()
+    if (needed := crew_nodes(prepared)) > MAX_LOCAL_NODES:
+        raise InputError(
+            f"the crews need {needed:,} nodes, and a local cluster has at most {MAX_LOCAL_NODES}; "
+            "make them smaller, or name a fleet with --redis"
+        )
+    if unmet := unmet_requirements(prepared.bundle.code.requirements):
+        raise InputError(f"code.requirements: this machine lacks {', '.join(unmet)}; install that")
+
+
+def new_manifest(run_id: str, definition: Definition, prepared: Prepared) -> Manifest:
+    return Manifest(
+        run_id=run_id,
+        kind=definition.kind,
+        name=definition.name,
+        started_at=now(),
+        experiment=definition.fields,
+        experiment_sha256=digest_of(definition.fields),
+        traits=prepared.traits,
+        code=prepared.bundle.code,
+        code_sha256=prepared.bundle.code.digest(),
+    )
+
+
+def resumed_manifest(
+    directory: RunDirectory,
+    stored: Manifest,
+    definition: Definition,
+    prepared: Prepared,
+    launch: Launch,
+) -> Manifest:
+    _refuse(directory, ResumePolicy().refusals(stored.traits, prepared.traits, finished=False))
+    manifest = new_manifest(stored.run_id, definition, prepared)
+    manifest.started_at, manifest.journal_entries = stored.started_at, stored.journal_entries
+    manifest.spend, manifest.spend_by_track = stored.spend, stored.spend_by_track
+    manifest.active_minutes = directory.active_seconds(stored) / 60
+    manifest.code_changes = list(stored.code_changes)
+    if files := stored.code.differences(manifest.code):
+        if not launch.allow_code_change:
+            raise InputError(
+                f"the code has changed since {directory.path} began ({', '.join(files[:5])}); "
+                "add --allow-code-change to go on with it, or choose another --run-dir"
+            )
+        change = CodeChange(
+            at=now(), before=stored.code_sha256, after=manifest.code_sha256, files=files
+        )
+        manifest.code_changes.append(change)
+    return manifest
+
+
+def program_of(run_id: str, prepared: Prepared) -> Program:
+    return Program(
+        run=run_id,
+        handler=prepared.handler,
+        settings=prepared.settings,
+        code=prepared.bundle.code,
+        models=dict(prepared.metering.on_nodes),
+        max_units_per_runner=prepared.max_units_per_runner,
+    )
+
+
+def _check_keys(launch: Launch, metering: Metering) -> None:
+    """A fleet's nodes have keys of their own, and refuse the run if they do not."""
+    local = metering.on_nodes if launch.local_slots or not launch.address else {}
+    for name, model in {**local, **metering.on_coordinator}.items():
+        if model.endpoint and (problem := model.endpoint.key_problem()):
+            raise InputError(f"models.{name}.api_key_env: {problem}; export the key in it")
+
+
+def _refuse(directory: RunDirectory, changes: Iterable[str]) -> None:
+    if listed := "; ".join(list(changes)[:6]):
+        raise InputError(
+            f"{directory.path} holds a different experiment: {listed}. "
+            "Undo the change to resume it, or choose another --run-dir"
+        )

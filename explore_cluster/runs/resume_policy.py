@@ -1,0 +1,65 @@
+"""Which changes to an experiment a resumed run accepts."""
+
+import json
+import math
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+
+from pydantic import BaseModel, JsonValue
+
+_ABSENT = "(absent)"
+
+
+@dataclass(frozen=True)
+class ResumePolicy:
+    """Fields by dotted name, with * for any one name. Every other field must stay as it was."""
+
+    free: Collection[str] = ()
+    growing: Collection[str] = ()
+    """These may grow while the run is unfinished. Not being set counts as infinite."""
+    model: type[BaseModel] | None = None
+    """What reads the fields. An option that is newer than the stored run counts as its default."""
+
+    def refusals(self, stored: JsonValue, given: JsonValue, *, finished: bool) -> Iterator[str]:
+        """A phrase for each change that is not allowed."""
+        if self.model:
+            stored = self.model.model_validate(stored).model_dump(mode="json")
+        for path, before, after in _differences((), stored, given):
+            change = f"{'.'.join(path)} was {_shown(before)} and is now {_shown(after)}"
+            if _among(path, self.growing):
+                if finished:
+                    yield f"{change}, but a run that has passed never changes"
+                elif _size(after) < _size(before):
+                    yield f"{change}, but it may only grow"
+            elif not _among(path, self.free):
+                yield change
+
+
+def _differences(
+    path: tuple[str, ...], before: JsonValue, after: JsonValue
+) -> Iterator[tuple[tuple[str, ...], JsonValue, JsonValue]]:
+    if isinstance(before, dict) and isinstance(after, dict):
+        for name in before | after:
+            yield from _differences(
+                (*path, name), before.get(name, _ABSENT), after.get(name, _ABSENT)
+            )
+    elif before != after or isinstance(before, bool) != isinstance(after, bool):
+        yield path, before, after
+
+
+def _among(path: tuple[str, ...], patterns: Collection[str]) -> bool:
+    return any(
+        len(steps) == len(path)
+        and all(s in ("*", name) for s, name in zip(steps, path, strict=True))
+        for steps in (pattern.split(".") for pattern in patterns)
+    )
+
+
+def _size(value: JsonValue) -> float:
+    return value if isinstance(value, int | float) else math.inf
+
+
+def _shown(value: JsonValue) -> str:
+    if value is None or value == _ABSENT:
+        return "not set"
+    return "a table" if isinstance(value, dict) else f"{json.dumps(value, ensure_ascii=False):.60}"

@@ -1,0 +1,1 @@
+"""Keeping model calls within their caps: reservations, the journal and its totals."""

@@ -1,0 +1,270 @@
+"""The one place where a run's calls are checked against its caps, and journalled."""
+
+import contextlib
+import logging
+import threading
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+
+from explore_cluster.base.errors import ExploreClusterError
+from explore_cluster.base.files import drop_tail
+from explore_cluster.fleet.protocol.units import Sender
+from explore_cluster.runs.caps import Caps, Spend
+from explore_cluster.runs.clock import Clock
+from explore_cluster.runs.spend import totals
+from explore_cluster.runs.spend.journal import (
+    JOURNAL,
+    JournalEntry,
+    SpendChange,
+    append_to_journal,
+    read_journal,
+)
+from explore_cluster.runs.spend.reservations import Account, LimiterAnswer, Reservation, Settlement
+from explore_cluster.runs.storage.directory import RunDirectory
+from explore_cluster.runs.storage.manifest import Manifest, now
+
+_NO_CAPS = Caps()
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class _Obstacle:
+    track: str | None
+    """Whose cap it is. None stands for the run."""
+    cap: str
+    passing: bool = False
+    """An open call may yet make room."""
+
+    def __str__(self) -> str:
+        return f"{'the run' if self.track is None else self.track} reached its cap, {self.cap}"
+
+
+class SpendLimiter:
+    """Any thread may use it. To the coordinator's own callers of models it is a `Line`."""
+
+    def __init__(
+        self,
+        directory: RunDirectory,
+        counted: int,
+        caps: Caps,
+        track_caps: Mapping[str, Caps],
+        clock: Clock,
+    ) -> None:
+        """Take over the journal, of which the manifest has `counted` so many entries."""
+        self._caps, self._track_caps, self._clock = caps, track_caps, clock
+        self._totals, self._path = totals.SpendTotals(), directory / JOURNAL
+        drop_tail(self._path, read_journal(self._path, counted, self._totals.fold))
+        self._turn = threading.Condition()
+        self._unwritten: list[JournalEntry] = []
+        self._waiting: dict[str, tuple[Reservation, Sender | None]] = {}
+        self._answers: dict[Sender | None, dict[str, LimiterAnswer]] = {}
+        self._reached: dict[str | None, _Obstacle] = {}
+        self._spend, self._summed = self._totals.spend(), self._totals.count
+        self._granting = True
+        self._failure: BaseException | None = None
+        self.lasting_refusal: str | None = None
+        """What a provider said when it refused a unit's key or account. The run must then fail."""
+        self._inherited = set(self._totals.open)
+        """Attempts that an earlier coordinator granted. Their refusals may have been mended."""
+        with self._writing():
+            self._abandon([None])  # The last coordinator's own calls died with it.
+        for wanted in self._totals.denied.values():
+            if (obstacle := self._obstacle(wanted)) and not obstacle.passing:
+                self._reached[obstacle.track] = obstacle
+
+    def ask(self, question: bytes) -> bytes:
+        wanted = Reservation.model_validate_json(question)
+        with self._writing():
+            self._enqueue(wanted, None)
+        with self._turn:
+            while (answer := self._answers.get(None, {}).pop(wanted.attempt, None)) is None:
+                self.check()
+                self._turn.wait()
+            self.check()
+        return answer.model_dump_json().encode()
+
+    def tell(self, news: bytes) -> None:
+        with self._writing():
+            self._close(Settlement.model_validate_json(news))
+
+    def serve(
+        self,
+        wanted: Collection[tuple[Reservation, Sender]],
+        closings: Collection[Settlement],
+        ended: Collection[Sender],
+    ) -> dict[str, LimiterAnswer]:
+        """Take what units have sent, any of it perhaps again. Returns the answers now due."""
+        with self._turn:
+            with self._writing():
+                for each in closings:
+                    self._close(each)
+                for reservation, grant in wanted:
+                    self._enqueue(reservation, grant)
+                self._abandon(ended)
+            due = [self._answers.pop(grant) for grant in list(self._answers) if grant]
+        return {attempt: answer for answers in due for attempt, answer in answers.items()}
+
+    def grants(self) -> set[Sender]:
+        """Those that hold a reservation, or wait for one."""
+        with self._turn:
+            holding = {hold.grant for hold in self._totals.open.values()}
+            waiting = {grant for _, grant in self._waiting.values()}
+        return {grant for grant in holding | waiting if grant}
+
+    def count_cells(self, name: str, account: Account, cells: int) -> None:
+        """Journal scoring cells. The same `name` counts once, across resumes too."""
+        change = SpendChange(scoring_cells=cells)
+        with self._writing():
+            self._enter(
+                JournalEntry(
+                    id=f"{name}:count", step="count", at=now(), account=account, change=change
+                )
+            )
+
+    def exhausted(self, track: str | None = None) -> str | None:
+        """The cap that has stopped the run, or else this track, if one has."""
+        for whose in (None, track):
+            if obstacle := self._reached.get(whose) or self._out_of_time(whose):
+                return str(obstacle)
+        return None
+
+    def is_out_of_time(self, track: str) -> bool:
+        return bool(self._out_of_time(None) or self._out_of_time(track))
+
+    def spend(self) -> Spend:
+        """As of the last entry on disk."""
+        with self._turn:
+            if self._summed != self._totals.count and not self._unwritten:
+                self._spend, self._summed = self._totals.spend(), self._totals.count
+            return self._spend
+
+    def stamped(self, manifest: Manifest) -> Manifest:
+        """The manifest with the journal folded into it."""
+        with self._turn:
+            if self._unwritten or manifest.journal_entries == self._totals.count:
+                return manifest
+            return self._totals.stamp(manifest)
+
+    def check(self) -> None:
+        """Raise what has stopped the limiter, if anything has."""
+        if self._failure:
+            raise self._failure
+
+    def stop(self, failure: BaseException) -> None:
+        """Grant and write nothing more. Callers that wait get `failure`."""
+        with self._turn:
+            self._failure = self._failure or failure
+            self._turn.notify_all()
+
+    def grant_no_more(self) -> None:
+        """The run is ending. Calls may still settle."""
+        self._granting = False
+
+    def close(self, *, for_good: bool) -> None:
+        """A unit's open call is left for a resume to hear of, unless there will be none."""
+        with self._turn:
+            self.grant_no_more()
+            try:
+                if not self._failure:
+                    with self._writing():
+                        self._abandon({None, *(self.grants() if for_good else ())})
+            finally:
+                self.stop(ExploreClusterError("the run has ended, so no model is called"))
+
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[None]:
+        """After the changes inside, decide what waits. Nobody sees an answer before the sync."""
+        with self._turn:
+            self.check()
+            try:
+                yield
+                self._admit()
+                if self._unwritten:
+                    append_to_journal(self._path, self._unwritten)
+                    self._unwritten = []
+            except BaseException as error:
+                # The books may now be ahead of the disk, and only a resume can mend that.
+                self.stop(error)
+                raise
+            self._turn.notify_all()
+
+    def _enqueue(self, wanted: Reservation, grant: Sender | None) -> None:
+        if f"{wanted.attempt}:reserve" in self._totals.ids:  # It asked again before it heard.
+            self._answer(wanted, grant, LimiterAnswer())
+        else:
+            self._waiting.setdefault(wanted.attempt, (wanted, grant))
+
+    def _admit(self) -> None:
+        """First come, first served under each cap, so that small calls starve no large one."""
+        blocked: set[str | None] = set()
+        for wanted, grant in list(self._waiting.values()):
+            if None in blocked or not self._granting:
+                break
+            if wanted.account.track in blocked:
+                continue
+            obstacle = self._obstacle(wanted)
+            if obstacle and obstacle.passing:
+                blocked.add(obstacle.track)
+                continue
+            del self._waiting[wanted.attempt]
+            if obstacle is None:
+                self._enter(totals.reserving(wanted, self._totals.padded(wanted), grant))
+            elif obstacle.track not in self._reached:
+                self._enter(totals.denying(wanted))
+                self._reached[obstacle.track] = obstacle
+                log.warning("Stopping, as %s.", obstacle)
+            self._answer(wanted, grant, LimiterAnswer(refusal=obstacle and str(obstacle)))
+
+    def _obstacle(self, wanted: Reservation) -> _Obstacle | None:
+        track, wanted = wanted.account.track, self._totals.padded(wanted)
+        own = self._totals.tracks.get(track) or totals.AccountTotals()
+        for whose, tally in [(track, own), (None, self._totals.run)]:
+            if late := self._out_of_time(whose):
+                return late
+            if cap := tally.cap_in_the_way(self._caps_of(whose), wanted):
+                return _Obstacle(whose, cap, passing=tally.total.open_calls > 0)
+        return None
+
+    def _out_of_time(self, track: str | None) -> _Obstacle | None:
+        minutes = self._caps_of(track).max_minutes
+        if minutes is None:
+            return None
+        seconds = self._clock.reading()[0] if track is None else self._clock.seconds(track)
+        return _Obstacle(track, f"max_minutes = {minutes:g}") if seconds >= minutes * 60 else None
+
+    def _caps_of(self, track: str | None) -> Caps:
+        return self._caps if track is None else self._track_caps.get(track, _NO_CAPS)
+
+    def _answer(self, wanted: Reservation, grant: Sender | None, answer: LimiterAnswer) -> None:
+        self._answers.setdefault(grant, {})[wanted.attempt] = answer
+
+    def _close(self, how: Settlement) -> None:
+        if (hold := self._totals.open.get(how.attempt)) is None:
+            return
+        if how.lasting_refusal and hold.grant and how.attempt not in self._inherited:
+            self.grant_no_more()
+            self.lasting_refusal = self.lasting_refusal or how.lasting_refusal
+        model = hold.asked.model
+        warned = model in self._totals.excess
+        self._enter(totals.closing(hold, how))
+        if model in self._totals.excess and not warned:
+            log.warning(
+                "A call to models.%s used more than its worst case, so later ones reserve more. "
+                "Check its prices, extra_input_tokens and max_image_tokens.",
+                model,
+            )
+
+    def _abandon(self, grants: Collection[Sender | None]) -> None:
+        if not grants:
+            return
+        self._waiting = {a: each for a, each in self._waiting.items() if each[1] not in grants}
+        for attempt, hold in list(self._totals.open.items()):
+            if hold.grant in grants:
+                self._close(Settlement(attempt=attempt, ending="lost"))
+
+    def _enter(self, entry: JournalEntry) -> None:
+        if entry.id not in self._totals.ids:
+            entry.number = self._totals.count + 1
+            self._totals.fold(entry)
+            self._unwritten.append(entry)

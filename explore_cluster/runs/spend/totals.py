@@ -1,0 +1,153 @@
+"""The sums of a journal, the entries that change them, and whether a reservation fits. Pure."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from decimal import Decimal
+
+from explore_cluster.fleet.protocol.units import Sender
+from explore_cluster.runs.caps import ArmSpend, CallKind, Caps, Figures, Spend
+from explore_cluster.runs.spend.journal import JournalEntry, SpendChange
+from explore_cluster.runs.spend.reservations import Reservation, Settlement
+from explore_cluster.runs.storage.manifest import Manifest
+
+
+@dataclass(frozen=True)
+class OpenReservation:
+    """An open reservation."""
+
+    asked: Reservation
+    held: SpendChange
+    grant: Sender | None
+
+
+class AccountTotals:
+    """The sums of a run, an arm or a track."""
+
+    def __init__(self) -> None:
+        self.total = SpendChange()
+        self.by_kind: defaultdict[CallKind, SpendChange] = defaultdict(SpendChange)
+
+    def add(self, entry: JournalEntry) -> None:
+        self.total.add(entry.change)
+        if entry.kind:
+            self.by_kind[entry.kind].add(entry.change)
+
+    def figures(self) -> ArmSpend:
+        by_kind = {kind: Figures(**part.model_dump()) for kind, part in self.by_kind.items()}
+        return ArmSpend(**self.total.model_dump(), by_kind=by_kind)
+
+    def cap_in_the_way(self, caps: Caps, wanted: Reservation) -> str | None:
+        """The cap, as its file has it, that the reservation would pass with all the others."""
+        used, kind = self.total, wanted.kind
+        of_kind = self.by_kind.get(kind) or SpendChange()
+        unpriced = used.unpriced_calls
+        if caps.max_unpriced_calls or wanted.cost_usd is None:
+            unpriced += used.open_calls + 1
+        price = Decimal("Infinity") if wanted.cost_usd is None else wanted.cost_usd
+        worst: list[tuple[str, float | None, Decimal | int]] = [
+            ("max_cost_usd", caps.max_cost_usd, used.cost_usd + used.reserved_usd + price),
+            (
+                "max_tokens",
+                caps.max_tokens,
+                used.tokens.total + used.reserved_tokens + wanted.tokens,
+            ),
+            ("max_calls", caps.max_calls, used.calls + used.open_calls + 1),
+            (
+                f"max_calls_by_kind.{kind}",
+                caps.max_calls_by_kind.get(kind),
+                of_kind.calls + of_kind.open_calls + 1,
+            ),
+            ("max_unpriced_calls", caps.max_unpriced_calls, unpriced),
+        ]
+        for name, cap, amount in worst:
+            if cap is not None and amount > Decimal(str(cap)):
+                return f"{name} = {cap}"
+        return None
+
+
+class SpendTotals:
+    def __init__(self) -> None:
+        self.count = 0
+        self.ids: set[str] = set()
+        self.run = AccountTotals()
+        self.arms: defaultdict[str, AccountTotals] = defaultdict(AccountTotals)
+        self.tracks: defaultdict[str, AccountTotals] = defaultdict(AccountTotals)
+        self.open: dict[str, OpenReservation] = {}
+        """By attempt."""
+        self.excess: dict[str, tuple[int, Decimal]] = {}
+        """For each model, the most tokens and dollars by which a call has passed its worst case."""
+        self.denied: dict[str, Reservation] = {}
+        """For each track, the last reservation that a cap denied."""
+
+    def fold(self, entry: JournalEntry) -> None:
+        self.count += 1
+        self.ids.add(entry.id)
+        self.run.add(entry)
+        self.tracks[entry.account.track].add(entry)
+        if entry.account.arm is not None:
+            self.arms[entry.account.arm].add(entry)
+        if entry.reservation and entry.step == "reserve":
+            self.open[entry.reservation.attempt] = OpenReservation(
+                entry.reservation, entry.change, entry.grant
+            )
+        elif entry.reservation:
+            self.denied[entry.account.track] = entry.reservation
+        elif entry.attempt in self.open:
+            self._note_excess(self.open.pop(entry.attempt).asked, entry.change)
+
+    def padded(self, wanted: Reservation) -> Reservation:
+        """A provider that has once billed more than a worst case is expected to do so again."""
+        if wanted.model not in self.excess:
+            return wanted
+        tokens, cost = self.excess[wanted.model]
+        dearer = None if wanted.cost_usd is None else wanted.cost_usd + cost
+        return wanted.model_copy(update={"tokens": wanted.tokens + tokens, "cost_usd": dearer})
+
+    def spend(self) -> Spend:
+        by_arm = {arm: tally.figures() for arm, tally in self.arms.items()}
+        return Spend(**dict(self.run.figures()), by_arm=by_arm)
+
+    def stamp(self, manifest: Manifest) -> Manifest:
+        """The manifest with these sums in it."""
+        by_track = {track: tally.figures() for track, tally in self.tracks.items()}
+        sums = {"spend": self.spend(), "spend_by_track": by_track, "journal_entries": self.count}
+        return manifest.model_copy(update=sums)
+
+    def _note_excess(self, asked: Reservation, used: SpendChange) -> None:
+        tokens, cost = self.excess.get(asked.model, (0, Decimal(0)))
+        tokens = max(tokens, used.tokens.total - asked.tokens)
+        if asked.cost_usd is not None:
+            cost = max(cost, used.cost_usd - asked.cost_usd)
+        if tokens or cost:
+            self.excess[asked.model] = tokens, cost
+
+
+def reserving(wanted: Reservation, padded: Reservation, grant: Sender | None) -> JournalEntry:
+    change = SpendChange(
+        open_calls=1, reserved_tokens=padded.tokens, reserved_usd=padded.cost_usd or Decimal(0)
+    )
+    return JournalEntry.about(wanted, "reserve", change, reservation=wanted, grant=grant)
+
+
+def denying(wanted: Reservation) -> JournalEntry:
+    return JournalEntry.about(wanted, "deny", SpendChange(), reservation=wanted)
+
+
+def closing(hold: OpenReservation, how: Settlement) -> JournalEntry:
+    """Of a reservation's tokens and dollars, only those whose true amount is known are freed."""
+    free = how.ending in ("refused", "scripted")
+    change = SpendChange(open_calls=-1, calls=1)
+    change.refused_calls = int(how.ending == "refused")
+    change.scripted_calls = int(how.ending == "scripted")
+    if free or how.tokens:
+        change.tokens = how.tokens or change.tokens
+        change.reserved_tokens = -hold.held.reserved_tokens
+    if free or how.cost_usd is not None:
+        change.cost_usd = how.cost_usd or Decimal(0)
+        change.reserved_usd -= hold.held.reserved_usd
+    else:
+        change.unpriced_calls = 1
+    step = "abandon" if how.ending == "lost" else "settle"
+    return JournalEntry.about(
+        hold.asked, step, change, attempt=how.attempt, response_id=how.response_id
+    )
