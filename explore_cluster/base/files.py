@@ -1,5 +1,6 @@
 """Durable writes, and paths that stay inside their folder."""
 
+import hashlib
 import os
 import secrets
 from collections.abc import Iterable
@@ -69,6 +70,11 @@ def drop_tail(path: Path, length: int) -> None:
     """Cut off what a crash left of an append."""
     if path.exists() and path.stat().st_size > length:
         os.truncate(path, length)
+
+
+def sha256_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def is_unfinished_write(path: Path) -> bool:

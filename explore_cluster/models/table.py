@@ -133,7 +133,7 @@ FREE_FIELDS = tuple(
     for name in Hosted.model_fields
     if name not in ("model", "max_output_tokens", "temperature", "reasoning_effort", "extra_body")
 )
-"""For `Leeway.free`: what a resume may change, because the replies do not depend on it."""
+"""For `ResumePolicy.free`: what a resume may change, because the replies do not depend on it."""
 
 
 def inline_model_files(fields: dict[str, Any], folder: Path, origin: str) -> None:

@@ -1,15 +1,15 @@
 """What each kind of run uses to verify its own files."""
 
-import hashlib
 from abc import abstractmethod
 from pathlib import Path
 
 from pydantic import BaseModel
 
 from explore_cluster.runs.caps import Spend
-from explore_cluster.runs.storage.directory import damaged, reading
+from explore_cluster.runs.storage.directory import damaged
 from explore_cluster.runs.storage.history import History
 from explore_cluster.runs.storage.manifest import Manifest
+from explore_cluster.runs.storage.seals import seal_of
 from explore_cluster.runs.tracks import Checkpoint
 
 
@@ -36,6 +36,5 @@ def check_track(history: History, checkpoint: Checkpoint, manifest: Manifest, no
 
 
 def check_artifact(path: Path) -> None:
-    with reading(path), path.open("rb") as file:
-        if not path.name.startswith(hashlib.file_digest(file, "sha256").hexdigest()):
-            raise damaged(path, "does not have the hash in its name")
+    if not path.name.startswith(seal_of(path)):
+        raise damaged(path, "does not have the hash in its name")

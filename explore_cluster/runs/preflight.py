@@ -3,7 +3,6 @@
 import logging
 import re
 import secrets
-from collections.abc import Iterable
 from datetime import datetime
 from pathlib import Path
 
@@ -17,7 +16,7 @@ from explore_cluster.fleet.store.connection import Store
 from explore_cluster.runs.launch import Definition, Launch, Metering, Prepared
 from explore_cluster.runs.loop.crews import crew_nodes
 from explore_cluster.runs.registry import KINDS
-from explore_cluster.runs.resume_policy import ResumePolicy
+from explore_cluster.runs.resume_policy import ResumePolicy, refuse_changes
 from explore_cluster.runs.storage.directory import MANIFEST, RunDirectory, reading
 from explore_cluster.runs.storage.manifest import CodeChange, Manifest, digest_of, now
 
@@ -46,7 +45,7 @@ def stored_manifest(directory: RunDirectory, definition: Definition) -> Manifest
         manifest.experiment, definition.fields, finished=finished
     )
     with reading(directory / MANIFEST):
-        _refuse(directory, changes)
+        refuse_changes(directory.path, changes)
     return manifest
 
 
@@ -106,7 +105,9 @@ def resumed_manifest(
     prepared: Prepared,
     launch: Launch,
 ) -> Manifest:
-    _refuse(directory, ResumePolicy().refusals(stored.traits, prepared.traits, finished=False))
+    refuse_changes(
+        directory.path, ResumePolicy().refusals(stored.traits, prepared.traits, finished=False)
+    )
     manifest = new_manifest(stored.run_id, definition, prepared)
     manifest.started_at, manifest.journal_entries = stored.started_at, stored.journal_entries
     manifest.spend, manifest.spend_by_track = stored.spend, stored.spend_by_track
@@ -142,11 +143,3 @@ def _check_keys(launch: Launch, metering: Metering) -> None:
     for name, model in {**local, **metering.on_coordinator}.items():
         if model.endpoint and (problem := model.endpoint.key_problem()):
             raise InputError(f"models.{name}.api_key_env: {problem}; export the key in it")
-
-
-def _refuse(directory: RunDirectory, changes: Iterable[str]) -> None:
-    if listed := "; ".join(list(changes)[:6]):
-        raise InputError(
-            f"{directory.path} holds a different experiment: {listed}. "
-            "Undo the change to resume it, or choose another --run-dir"
-        )

@@ -2,17 +2,26 @@
 
 import json
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 from pydantic import BaseModel, JsonValue
 
+from explore_cluster.base.errors import InputError
+
 _ABSENT = "(absent)"
+
+EXECUTION_FIELDS = ("max_attempts", "max_units_per_runner", "code")
+"""What every kind of run may change on a resume: how units are run, and not what they compute."""
 
 
 @dataclass(frozen=True)
 class ResumePolicy:
-    """Fields by dotted name, with * for any one name. Every other field must stay as it was."""
+    """Fields go by dotted name, with * for any one name. A table's name covers all that is in it.
+
+    A field that is not listed must stay as it was.
+    """
 
     free: Collection[str] = ()
     growing: Collection[str] = ()
@@ -35,6 +44,15 @@ class ResumePolicy:
                 yield change
 
 
+def refuse_changes(run_dir: Path, changes: Iterable[str], advice: str = "") -> None:
+    """Raise `InputError` if there are any changes. `advice` ends its last sentence."""
+    if listed := "; ".join(list(changes)[:6]):
+        raise InputError(
+            f"{run_dir} holds a different experiment: {listed}. "
+            f"Undo the change to resume it, or choose another --run-dir{advice}"
+        )
+
+
 def _differences(
     path: tuple[str, ...], before: JsonValue, after: JsonValue
 ) -> Iterator[tuple[tuple[str, ...], JsonValue, JsonValue]]:
@@ -49,8 +67,8 @@ def _differences(
 
 def _among(path: tuple[str, ...], patterns: Collection[str]) -> bool:
     return any(
-        len(steps) == len(path)
-        and all(s in ("*", name) for s, name in zip(steps, path, strict=True))
+        len(steps) <= len(path)
+        and all(s in ("*", name) for s, name in zip(steps, path, strict=False))
         for steps in (pattern.split(".") for pattern in patterns)
     )
 

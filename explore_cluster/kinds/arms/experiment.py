@@ -14,7 +14,7 @@ from explore_cluster.kinds.arms.items import MAX_TIMEOUT_SECONDS
 from explore_cluster.kinds.source import CodeOptions
 from explore_cluster.models.table import FREE_FIELDS, Tables
 from explore_cluster.runs.caps import Caps, cap_fields
-from explore_cluster.runs.resume_policy import ResumePolicy
+from explore_cluster.runs.resume_policy import EXECUTION_FIELDS, ResumePolicy
 
 MAX_UNITS_AN_EPOCH = 1_000_000
 _MAX_MINUTES = 10 * 365 * 1440
@@ -163,10 +163,7 @@ RESUME_POLICY = ResumePolicy(
         "arms.*.persistent_failure_epochs",
         "arms.*.crew.timeout_seconds",
         "item_timeout_seconds",
-        "max_attempts",
-        "max_units_per_runner",
-        "code.include",
-        "code.requirements",
+        *EXECUTION_FIELDS,
         *FREE_FIELDS,
     ),
     growing=(

@@ -12,7 +12,7 @@ from explore_cluster.kinds.episodes.options import MODEL_ROLES, EpisodeOptions, 
 from explore_cluster.kinds.source import CodeOptions
 from explore_cluster.models.table import FREE_FIELDS, Script, Tables
 from explore_cluster.runs.caps import Caps, cap_fields
-from explore_cluster.runs.resume_policy import ResumePolicy
+from explore_cluster.runs.resume_policy import EXECUTION_FIELDS, ResumePolicy
 
 MAX_EPISODES = 100_000
 DEFAULT_DRIVER = "metaworld"
@@ -162,10 +162,7 @@ RESUME_POLICY = ResumePolicy(
     model=EpisodesExperiment,
     free=(
         "worker_count",
-        "max_attempts",
-        "max_units_per_runner",
-        "code.include",
-        "code.requirements",
+        *EXECUTION_FIELDS,
         *FREE_FIELDS,
     ),
     growing=cap_fields("spend"),

@@ -16,6 +16,7 @@ from explore_cluster.kinds.episodes.options import EpisodeOptions, Services
 from explore_cluster.kinds.episodes.records import Trace
 from explore_cluster.models.table import Script
 from explore_cluster.runs.storage.directory import MANIFEST, RunDirectory, read_stored, write_stored
+from explore_cluster.runs.storage.seals import seal_of
 from explore_cluster.version import VERSION
 
 SUMMARY = "summary.json"
@@ -47,7 +48,7 @@ def folder_of(task: str, seed: int) -> str:
 def write_folder(
     directory: RunDirectory, manifest: EpisodeManifest, delivery: EpisodeDelivery
 ) -> dict[str, str]:
-    """Returns each file's SHA-256. Whatever an earlier try left is replaced."""
+    """Returns each file's seal. Whatever an earlier try left is replaced."""
     folder = directory / folder_of(manifest.task, manifest.seed)
     if folder.exists():
         shutil.rmtree(folder)
@@ -57,12 +58,7 @@ def write_folder(
         os.link(directory / f"{ARTIFACTS}/{kept}", folder / name)
     write_stored(folder / MANIFEST, manifest)
     write_stored(folder / SUMMARY, delivery.summary)
-    return {name: digest_of_file(folder / name) for name in (MANIFEST, SUMMARY, *delivery.files)}
-
-
-def digest_of_file(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    return {name: seal_of(folder / name) for name in (MANIFEST, SUMMARY, *delivery.files)}
 
 
 def recorded_scripts(source: Path, task: str, seed: int) -> dict[str, Script]:

@@ -1,6 +1,5 @@
 """The `candidates` folder: each iteration's tree, proposal and reports, and their hashes."""
 
-import hashlib
 import shutil
 from pathlib import Path
 
@@ -84,12 +83,3 @@ class CandidateStore:
                 how = "was changed" if path in hashes else "was added"
                 raise damaged(folder / path, f"{how} after the candidate was saved")
         return tree
-
-    def seal(self, iteration: int, name: str) -> str:
-        path = self.path(iteration, name)
-        with reading(path):
-            return hashlib.sha256(path.read_bytes()).hexdigest()
-
-    def check(self, iteration: int, name: str, seal: str) -> None:
-        if self.seal(iteration, name) != seal:
-            raise damaged(self.path(iteration, name), "was changed after it was committed")

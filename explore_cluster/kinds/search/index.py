@@ -19,6 +19,7 @@ from explore_cluster.kinds.search.trees import Tree
 from explore_cluster.runs.storage.directory import MANIFEST, RunDirectory, read_stored, reading
 from explore_cluster.runs.storage.history import History
 from explore_cluster.runs.storage.manifest import Manifest
+from explore_cluster.runs.storage.seals import check_seal
 from explore_cluster.runs.tracks import Checkpoint, Plan
 
 SEARCH, BASELINE = "search", "baseline"
@@ -141,7 +142,7 @@ class Index:
             return self._later_reports[step]
         if step not in self.committed or name not in (seals := self.committed[step][1].seals):
             return None
-        self.candidate_store.check(iteration, name, seals[name])
+        check_seal(self.candidate_store.path(iteration, name), seals[name])
         report = read_stored(Report, self.candidate_store.path(iteration, name))
         if stage != "search":  # These are few, and the contest asks for them again and again.
             self._later_reports[step] = report
@@ -149,7 +150,7 @@ class Index:
 
     def tree(self, iteration: int) -> Tree:
         seals = self.committed[Step("search", iteration)][1].seals
-        self.candidate_store.check(iteration, PROPOSAL, seals[PROPOSAL])
+        check_seal(self.candidate_store.path(iteration, PROPOSAL), seals[PROPOSAL])
         return self.candidate_store.tree(iteration)
 
     def verdict(self) -> finalists.Verdict:
@@ -174,7 +175,7 @@ class Index:
         """Raise `DamagedRunError` for the first tree, proposal or report that was changed."""
         for step, (_, summary) in self.committed.items():
             for name, seal in summary.seals.items():
-                self.candidate_store.check(step.iteration, name, seal)
+                check_seal(self.candidate_store.path(step.iteration, name), seal)
             if summary.member and summary.member.kind == "scored":
                 self.candidate_store.tree(step.iteration)
         for iteration in self.waiting_proposals():

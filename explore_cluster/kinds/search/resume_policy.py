@@ -12,7 +12,6 @@ from dataclasses import dataclass
 
 from pydantic import BaseModel, JsonValue
 
-from explore_cluster.base.errors import InputError
 from explore_cluster.base.files import make_folder
 from explore_cluster.kinds.search.experiment import SearchExperiment
 from explore_cluster.kinds.search.index import (
@@ -25,7 +24,7 @@ from explore_cluster.kinds.search.index import (
 )
 from explore_cluster.kinds.search.outages import NOTHING_SCORED, Outages
 from explore_cluster.models.table import FREE_FIELDS
-from explore_cluster.runs.resume_policy import ResumePolicy
+from explore_cluster.runs.resume_policy import EXECUTION_FIELDS, ResumePolicy, refuse_changes
 from explore_cluster.runs.storage.directory import RunDirectory, read_stored, write_stored
 from explore_cluster.runs.storage.history import History
 from explore_cluster.runs.storage.manifest import Fields, digest_of
@@ -37,8 +36,8 @@ _STAMP = f"{SEARCH}/experiment.json"
 _UNSCORED = "unscored"
 _BY_CONTENT = ("source", "tasks", "splits", "variants", "scorer.evaluator", "openevolve_config")
 _HARMLESS = (
-    *("name", "max_new_iterations", "max_attempts", "max_units_per_runner"),
-    *("code", "proposer", "spend"),
+    *EXECUTION_FIELDS,
+    *("name", "max_new_iterations", "proposer", "spend"),
     *("scorer.judge_timeout_seconds", "scorer.preload"),
 )
 _UNTIL_THE_FINALISTS = (
@@ -98,11 +97,7 @@ def check(directory: RunDirectory, experiment: SearchExperiment, fields: Fields)
     used -= len(Outages(index).owed())
     if experiment.last_iteration < used:
         changes.append(f"iterations is {experiment.iterations}, and it has used {used}")
-    if changes:
-        raise InputError(
-            f"{directory.path} holds a different experiment: {'; '.join(changes[:6])}. Undo the "
-            f"change to resume it, or choose another --run-dir, with --from {directory.path}"
-        )
+    refuse_changes(directory.path, changes, f", with --from {directory.path}")
 
 
 def set_aside_if_unscored(directory: RunDirectory) -> int:

@@ -36,6 +36,7 @@ from explore_cluster.runs.caps import SPEND_EXHAUSTED
 from explore_cluster.runs.spend.limiter import SpendLimiter
 from explore_cluster.runs.spend.reservations import Account
 from explore_cluster.runs.storage.directory import write_stored
+from explore_cluster.runs.storage.seals import seal_of
 from explore_cluster.runs.tracks import Checkpoint, EpochResults, Folded, Plan, RunFailure, Stop
 
 ITERATIONS = Stop(reason="iterations", final=True)
@@ -313,7 +314,9 @@ class SearchTrack:
         if step.stage == "search":
             summary.member = Member.of(proposal, report)
             names.append(PROPOSAL)
-        summary.seals = {name: candidate_store.seal(step.iteration, name) for name in names}
+        summary.seals = {
+            name: seal_of(candidate_store.path(step.iteration, name)) for name in names
+        }
 
     def _report(self, step: Step, proposal: Proposal, cells: list[ScoredCell]) -> Report | None:
         if proposal.tree_sha256 is None:

@@ -1,11 +1,10 @@
 """The files that units keep, as they arrive in the run directory piece by piece."""
 
-import hashlib
 import shutil
 from collections import defaultdict
 from collections.abc import Iterable
 
-from explore_cluster.base.files import move_durably, write_in_place
+from explore_cluster.base.files import move_durably, sha256_of, write_in_place
 from explore_cluster.fleet.protocol.handlers import ARTIFACTS, KEPT_FILE_NAME, MAX_KEPT_MIB
 from explore_cluster.fleet.store.blobs import Piece
 from explore_cluster.runs.storage.directory import RunDirectory
@@ -39,8 +38,7 @@ class Artifacts:
             write_in_place(partial, [])
         if not partial.exists():
             return False
-        with partial.open("rb") as file:
-            whole = name.startswith(hashlib.file_digest(file, "sha256").hexdigest())
+        whole = name.startswith(sha256_of(partial))
         if whole:
             move_durably(partial, target)
         return whole

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from explore_cluster.base.frames import LENGTHS, frame, read_exactly, read_frame
 from explore_workers.robot import values
-from explore_workers.robot.framing import LENGTHS, frame, read_exactly, read_frame
 
 _KIND = "$"
 _VALUES = {name: kind for name, kind in vars(values).items() if dataclasses.is_dataclass(kind)}

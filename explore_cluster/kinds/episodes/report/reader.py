@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from explore_cluster.base.text import count
 from explore_cluster.kinds.episodes.experiment import EpisodesExperiment
-from explore_cluster.kinds.episodes.folders import SUMMARY, digest_of_file, folder_of
+from explore_cluster.kinds.episodes.folders import SUMMARY, folder_of
 from explore_cluster.kinds.episodes.jobs import TRACK, EpisodeJob
 from explore_cluster.kinds.episodes.records import EpisodeSummary
 from explore_cluster.kinds.episodes.report.result import (
@@ -30,6 +30,7 @@ from explore_cluster.runs.storage.directory import (
 )
 from explore_cluster.runs.storage.history import History
 from explore_cluster.runs.storage.manifest import Manifest
+from explore_cluster.runs.storage.seals import check_seal
 
 if TYPE_CHECKING:
     from explore_cluster.reports.html.page import Page
@@ -162,11 +163,8 @@ class EpisodesReader(Reader):
         if summary.success is None and self.manifest.status != "passed":
             return  # It is to run again, and a boundary that was cut short may have replaced it.
         folder = folder_of(summary.task, summary.seed)
-        for name, digest in entry.files.items():
-            path = self.directory / f"{folder}/{name}"
-            with reading(path):
-                if digest_of_file(path) != digest:
-                    raise damaged(path, "is not the file that was written")
+        for name, seal in entry.files.items():
+            check_seal(self.directory / f"{folder}/{name}", seal)
         path = self.directory / f"{folder}/{SUMMARY}"
         if read_stored(EpisodeSummary, path) != summary:
             raise damaged(path, "is not the summary that was folded")

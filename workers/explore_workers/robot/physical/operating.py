@@ -9,8 +9,8 @@ import time
 from pathlib import Path
 
 from explore_cluster.base.errors import ExploreClusterError
+from explore_cluster.base.frames import frame, read_frame
 from explore_workers.robot.errors import RobotFault, RobotStopped
-from explore_workers.robot.framing import frame, read_frame
 from explore_workers.robot.physical.place import SOCKET, connect, state_folder
 
 CUT_POWER = "if the arm is moving, cut its power"
