@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from explore_cluster.crews.policies import BUILT_IN
 from explore_cluster.crews.scenario import Scenario
-from explore_cluster.crews.selectors import BuiltIn, Selector
+from explore_cluster.crews.selectors import BuiltInSelector, Selector
 from explore_cluster.runs.spend.reservations import LimiterChannel
 
 BASELINE = "agent"
@@ -29,14 +29,18 @@ class PolicyStanding(BaseModel):
     """In all seeds together."""
 
 
-def compare_policies(scenario: Scenario, seeds: int, line: LimiterChannel) -> list[PolicyStanding]:
+def compare_policies(
+    scenario: Scenario, seeds: int, channel: LimiterChannel
+) -> list[PolicyStanding]:
     """The built-in policies and the scenario's own, in `seeds` seeds from the scenario's up."""
     contenders = _contenders(scenario)
     figures: dict[str, list[list[int]]] = {name: [] for name in contenders}
     for seed in range(scenario.seed, scenario.seed + seeds):
         events = scenario.schedule(seed)
         for name, selectors in contenders.items():
-            results = replace(scenario, seed=seed, selectors=selectors).play(events, line).results()
+            results = (
+                replace(scenario, seed=seed, selectors=selectors).play(events, channel).results()
+            )
             by_arm = (
                 (r.drops, r.deferred, r.steps_without_crew, r.sources.get("fallback", 0))
                 for r in results
@@ -49,7 +53,8 @@ def compare_policies(scenario: Scenario, seeds: int, line: LimiterChannel) -> li
 def _contenders(scenario: Scenario) -> dict[str, dict[str, Selector]]:
     sizes = {arm: selector.provenance.size for arm, selector in scenario.selectors.items()}
     contenders: dict[str, dict[str, Selector]] = {
-        policy: {arm: BuiltIn(policy, size) for arm, size in sizes.items()} for policy in BUILT_IN
+        policy: {arm: BuiltInSelector(policy, size) for arm, size in sizes.items()}
+        for policy in BUILT_IN
     }
     if scenario.recorded is None:  # A run's own answers fit only its own seed.
         own = next(iter(scenario.selectors.values())).provenance

@@ -13,12 +13,12 @@ from explore_cluster.base.text import count
 from explore_cluster.crews.decisions import CrewChoice
 from explore_cluster.crews.history import SELECTOR, write_selector
 from explore_cluster.crews.log import (
-    RECORDING,
+    CREW_LOG,
     CrewLog,
     CrewLogEntry,
     CrewLogHeader,
-    append_to_recording,
-    read_recording,
+    append_to_crew_log,
+    read_crew_log,
 )
 from explore_cluster.crews.roster import ChurnEvent, EventKind, Roster, Vacancy
 from explore_cluster.crews.selectors import Selector
@@ -46,29 +46,29 @@ class LiveCrews:
         seed: int,
         directory: RunDirectory,
         lease: RunLease,
-        line: LimiterChannel,
+        channel: LimiterChannel,
     ) -> None:
         self._selectors, self._directory = selectors, directory
-        self._lease, self._line = lease, line
+        self._lease, self._channel = lease, channel
         self._watcher = ChurnWatcher(lease.program_name, lease.store.lease)
         self._accounts: dict[str, Account] = {}
         self._backlog: deque[ChurnEvent] = deque()
         self._choosing: Future[CrewChoice] | None = None
         self._unwritten: list[CrewLogEntry] = []
-        stored = read_recording(directory)
-        drop_tail(directory / RECORDING, stored.length if stored else 0)
+        stored = read_crew_log(directory)
+        drop_tail(directory / CREW_LOG, stored.length if stored else 0)
         if stored:
             _keep_pins(stored, selectors)
         provenance = {arm: selector.provenance for arm, selector in selectors.items()}
-        self._heading: CrewLogHeader | None = CrewLogHeader(
+        self._header: CrewLogHeader | None = CrewLogHeader(
             seed=seed, began=0, provenance=provenance
         )
         """Until it is written."""
-        self._recording = stored or CrewLog.headed(self._heading)
+        self._crew_log = stored or CrewLog.headed(self._header)
 
     @property
     def _roster(self) -> Roster:
-        return self._recording.history.roster
+        return self._crew_log.history.roster
 
     def assign(
         self, fleet: Fleet, tracks: Sequence[Track], queues: Collection[str]
@@ -91,7 +91,7 @@ class LiveCrews:
         t = self._time(fleet)
         self._backlog += (ChurnEvent(t, "close", arm) for arm in sorted(self._roster.open))
         self._advance(wait=True)
-        history = self._recording.history
+        history = self._crew_log.history
         # It exists if the last coordinator was killed just before it could say that the run passed.
         with contextlib.suppress(FileExistsError):
             content = history.selector_file(history.events_sha256())
@@ -99,11 +99,11 @@ class LiveCrews:
 
     def _take_over(self, fleet: Fleet) -> None:
         """Once. A new run's time starts here, when nodes are ready for its first unit."""
-        if self._heading:
-            self._recording.began = self._heading.began = self._recording.began or fleet.now
-            self._unwritten.append(CrewLogEntry(heading=self._heading))
-            self._recording.follow(self._unwritten[-1])
-            self._heading = None
+        if self._header:
+            self._crew_log.began = self._header.began = self._crew_log.began or fleet.now
+            self._unwritten.append(CrewLogEntry(heading=self._header))
+            self._crew_log.follow(self._unwritten[-1])
+            self._header = None
 
     def _observe(self, fleet: Fleet, arms: Collection[str], queues: Collection[str]) -> None:
         """An arm that has ended suffers no more drops, and one that begins sees every node."""
@@ -114,7 +114,7 @@ class LiveCrews:
         self._backlog += (ChurnEvent(self._time(fleet), *change) for change in changes)
 
     def _time(self, fleet: Fleet) -> int:
-        return max(self._roster.t, fleet.now - self._recording.began)  # A clock can be set back.
+        return max(self._roster.t, fleet.now - self._crew_log.began)  # A clock can be set back.
 
     def _advance(self, *, wait: bool) -> None:
         """Drive the roster through the backlog, or as far as a choice that takes time."""
@@ -127,12 +127,12 @@ class LiveCrews:
             if not (wait or self._choosing.done()):
                 break
             choice, self._choosing = self._choosing.result(), None
-            decision = self._recording.history.decide(vacancy.arm, choice)
+            decision = self._crew_log.history.decide(vacancy.arm, choice)
             self._unwritten.append(CrewLogEntry(decision=decision))
             log.info("The crew of arm %s is %s.", vacancy.arm, ", ".join(choice.choice))
         if self._unwritten:
             self._lease.confirm()
-            append_to_recording(self._directory, self._unwritten)
+            append_to_crew_log(self._directory, self._unwritten)
             self._unwritten = []
 
     def _note(self, event: ChurnEvent) -> None:
@@ -149,7 +149,7 @@ class LiveCrews:
 
         def choose() -> None:
             try:
-                chosen.set_result(selector.choose(vacancy.pool, self._line, account))
+                chosen.set_result(selector.choose(vacancy.pool, self._channel, account))
             except Exception as error:
                 chosen.set_exception(error)
 

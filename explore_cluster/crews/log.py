@@ -11,7 +11,7 @@ from explore_cluster.crews.history import CrewHistory, CrewResult
 from explore_cluster.crews.roster import ChurnEvent
 from explore_cluster.runs.storage.directory import RunDirectory, damaged, reading
 
-RECORDING = "crews.jsonl"
+CREW_LOG = "crews.jsonl"
 
 
 class CrewLogHeader(BaseModel):
@@ -67,9 +67,9 @@ class CrewLog:
         return True
 
 
-def read_recording(directory: RunDirectory) -> CrewLog | None:
+def read_crew_log(directory: RunDirectory) -> CrewLog | None:
     """None if the run has no crews, or has not yet looked for any. The run may be going."""
-    path, recording = directory / RECORDING, None
+    path, crew_log = directory / CREW_LOG, None
     if not path.exists():
         return None
     with reading(path), path.open("rb") as file:
@@ -77,20 +77,20 @@ def read_recording(directory: RunDirectory) -> CrewLog | None:
             if not line.endswith(b"\n"):
                 break
             entry = CrewLogEntry.model_validate_json(line)
-            if recording is None and entry.heading:
-                recording = CrewLog.headed(entry.heading)
-            if not (recording and recording.follow(entry)):
+            if crew_log is None and entry.heading:
+                crew_log = CrewLog.headed(entry.heading)
+            if not (crew_log and crew_log.follow(entry)):
                 raise damaged(path, f"does not follow from its earlier lines in line {number}")
-            recording.length += len(line)
-    return recording
+            crew_log.length += len(line)
+    return crew_log
 
 
 def crew_results(directory: RunDirectory) -> list[CrewResult]:
-    recording = read_recording(directory)
-    return recording.history.results() if recording else []
+    crew_log = read_crew_log(directory)
+    return crew_log.history.results() if crew_log else []
 
 
-def append_to_recording(directory: RunDirectory, entries: Sequence[CrewLogEntry]) -> None:
+def append_to_crew_log(directory: RunDirectory, entries: Sequence[CrewLogEntry]) -> None:
     """Returns once they are on disk."""
     lines = (entry.model_dump_json(exclude_none=True).encode() + b"\n" for entry in entries)
-    append_durably(directory / RECORDING, lines)
+    append_durably(directory / CREW_LOG, lines)

@@ -58,14 +58,14 @@ class ModelBackend:
             exploratory=digest is None,
         )
 
-    def choose(self, pool: Pool, line: LimiterChannel, account: Account) -> CrewChoice:
+    def choose(self, pool: Pool, channel: LimiterChannel, account: Account) -> CrewChoice:
         state = CrewState.of(pool, whole=True)
         question = json.dumps({"size": pool.size, "deaths": state.deaths}, ensure_ascii=False)
         path = self._cache_path(pool.seed, question)
         source: Source = "cache"
         if (crew := _recall(path, pool)) is None:
             try:
-                crew, source = self._ask(pool, question, line, account), "model"
+                crew, source = self._ask(pool, question, channel, account), "model"
             except (ModelError, SpendExhausted) as error:
                 log.warning("The choice of a crew falls back to the heuristic: %s", error)
                 crew = sorted(fewest_deaths(*pool))
@@ -73,12 +73,14 @@ class ModelBackend:
             _remember(path, crew)
         return CrewChoice(state=state, choice=crew, source=source)
 
-    def _ask(self, pool: Pool, question: str, line: LimiterChannel, account: Account) -> list[str]:
+    def _ask(
+        self, pool: Pool, question: str, channel: LimiterChannel, account: Account
+    ) -> list[str]:
         table, pinned = self._table, self.provenance.weights_digest
         if isinstance(table, Hosted) and pinned and weights_digest(table) != pinned:
             raise ModelError(f"models.{self._name}: its server no longer reports weights {pinned}")
         if account.track not in self._models:  # A script goes on from its last reply.
-            self._models[account.track] = Models({self._name: table}, line, account, "selector")
+            self._models[account.track] = Models({self._name: table}, channel, account, "selector")
         model = self._models[account.track][self._name]
         messages = [{"role": "user", "content": question}]
         settled: dict[str, JsonValue] = {"seed": pool.seed, "temperature": 0}

@@ -62,9 +62,9 @@ def replay(
     with directory.lock():
         if (directory / SELECTOR).exists():
             return _stored(directory, inputs)
-        with _books(directory, scenario) as books:
-            history = scenario.play(events, books)
-            comparison = compare_policies(scenario, seeds, books) if seeds else []
+        with _open_limiter(directory, scenario) as limiter:
+            history = scenario.play(events, limiter)
+            comparison = compare_policies(scenario, seeds, limiter) if seeds else []
         rename = fingerprinter(scenario.fingerprint_salt) if fingerprints else str
         lines, arms = b"".join(history.event_lines(rename)), history.results(rename)
         recorded = scenario.recorded
@@ -84,7 +84,7 @@ def replay(
             arms=arms,
             seeds=seeds,
             comparison=comparison,
-            spend=books.spend(),
+            spend=limiter.spend(),
             inputs_sha256=inputs,
         )
         content = history.selector_file(result.events_sha256)
@@ -130,12 +130,12 @@ def _stored(directory: RunDirectory, inputs: str) -> ReplayResult:
 
 
 @contextlib.contextmanager
-def _books(directory: RunDirectory, scenario: Scenario) -> Iterator[SpendLimiter]:
+def _open_limiter(directory: RunDirectory, scenario: Scenario) -> Iterator[SpendLimiter]:
     """An interrupted replay's calls stay in the journal, and count against the caps."""
     clock = Clock(0, {})
     clock.count({""})
-    books = SpendLimiter(directory, 0, scenario.caps, {}, clock)
+    limiter = SpendLimiter(directory, 0, scenario.caps, {}, clock)
     try:
-        yield books
+        yield limiter
     finally:
-        books.close(for_good=True)
+        limiter.close(for_good=True)

@@ -26,7 +26,7 @@ class ChurnEvent(NamedTuple):
     name: str
 
 
-class Emitted(NamedTuple):
+class EmittedEvent(NamedTuple):
     t: int
     event: Literal["churn_kill", "churn_spawn", "rebuild_start", "rebuild_done"]
     node: str
@@ -86,7 +86,7 @@ class Roster:
         self.open: set[str] = set()
         self.arm_of: dict[str, str] = {}
         """For each member of a crew."""
-        self.emitted: list[Emitted] = []
+        self.emitted: list[EmittedEvent] = []
         self.t = 0
         self.idle_events = 0
         """Those that changed nothing, such as the kill of a dead node."""
@@ -136,25 +136,25 @@ class Roster:
         crews.stints.append(Stint(self.t, crew))
         if drop := crews.open_drop:
             drop.until, drop.crew, drop.deferred = self.t, crew, drop is not self._fresh
-            self.emitted.append(Emitted(self.t, "rebuild_done", drop.node, arm, crew))
+            self.emitted.append(EmittedEvent(self.t, "rebuild_done", drop.node, arm, crew))
 
     def _join(self, name: str) -> None:
         self.live.add(name)
         self._deaths.setdefault(name, 0)
         bisect.insort(self._free, name)
-        self.emitted.append(Emitted(self.t, "churn_spawn", name))
+        self.emitted.append(EmittedEvent(self.t, "churn_spawn", name))
 
     def _leave(self, name: str, *, drained: bool) -> None:
         """A drain says nothing of a node's reliability, so it is not a death."""
         self.live.remove(name)
         self._deaths[name] += not drained
-        self.emitted.append(Emitted(self.t, "churn_kill", name, drained=drained or None))
+        self.emitted.append(EmittedEvent(self.t, "churn_kill", name, drained=drained or None))
         if (arm := self.arm_of.get(name)) is not None:
             self._disband(arm)
             self._waiting[arm] = None
             self._fresh = Drop(self.t, name)
             self.arms[arm].drops.append(self._fresh)
-            self.emitted.append(Emitted(self.t, "rebuild_start", name, arm))
+            self.emitted.append(EmittedEvent(self.t, "rebuild_start", name, arm))
         self._take(name)
 
     def _close(self, arm: str) -> None:

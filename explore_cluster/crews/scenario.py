@@ -8,11 +8,11 @@ from explore_cluster.base.errors import InputError
 from explore_cluster.base.inputs import apply_override, read_toml, validate
 from explore_cluster.crews.decisions import CrewChoice, Decision, Provenance
 from explore_cluster.crews.history import CrewHistory
-from explore_cluster.crews.log import CrewLog, read_recording
+from explore_cluster.crews.log import CrewLog, read_crew_log
 from explore_cluster.crews.policies import BUILT_IN, Pool
 from explore_cluster.crews.replay_file import ReplayFile
 from explore_cluster.crews.roster import ChurnEvent, Vacancy
-from explore_cluster.crews.selectors import BuiltIn, Selector, make_selector
+from explore_cluster.crews.selectors import BuiltInSelector, Selector, make_selector
 from explore_cluster.models.metering import check_prices
 from explore_cluster.models.table import inline_model_files
 from explore_cluster.runs.caps import Caps
@@ -40,9 +40,9 @@ class Scenario:
     caps: Caps = field(default_factory=Caps)
     fingerprint_salt: str = ""
 
-    def play(self, events: Iterable[ChurnEvent], line: LimiterChannel) -> CrewHistory:
+    def play(self, events: Iterable[ChurnEvent], channel: LimiterChannel) -> CrewHistory:
         def choose(vacancy: Vacancy) -> CrewChoice:
-            return self.selectors[vacancy.arm].choose(vacancy.pool, line, Account())
+            return self.selectors[vacancy.arm].choose(vacancy.pool, channel, Account())
 
         provenance = {arm: selector.provenance for arm, selector in self.selectors.items()}
         history = CrewHistory.begin(self.seed, provenance, self.live)
@@ -51,13 +51,13 @@ class Scenario:
         return history
 
 
-class _Remembered:
+class _RecordedSelector:
     """Gives a run's own answers, for a model or a user's code that the run does not hold."""
 
     def __init__(self, provenance: Provenance, decisions: Iterable[Decision]) -> None:
         self.provenance, self._decisions = provenance, list(decisions)
 
-    def choose(self, pool: Pool, line: LimiterChannel, account: Account) -> CrewChoice:
+    def choose(self, pool: Pool, channel: LimiterChannel, account: Account) -> CrewChoice:
         return self._decisions[pool.draws]
 
 
@@ -67,7 +67,7 @@ def read_scenario(path: Path, overrides: Sequence[str] = ()) -> Scenario:
     if path.is_dir():
         if overrides:
             raise InputError(f'--set needs a replay file; write one with recorded = "{path}"')
-        return _as_it_ran(_recording_in(path))
+        return _as_it_ran(_crew_log_in(path))
     fields, folder = read_toml(path), path.absolute().parent
     for assignment in overrides:
         apply_override(fields, assignment)
@@ -81,40 +81,40 @@ def read_scenario(path: Path, overrides: Sequence[str] = ()) -> Scenario:
 
 def _as_written(file: ReplayFile, folder: Path) -> Scenario:
     check_prices(file.models, [file.spend])
-    recording = _recording_in(folder / Path(file.recorded).expanduser()) if file.recorded else None
+    crew_log = _crew_log_in(folder / Path(file.recorded).expanduser()) if file.recorded else None
     selector = make_selector(file, folder, file.models, confirmatory=file.confirmatory)
     absent = set(file.absent)
 
     def schedule(seed: int) -> Sequence[ChurnEvent]:
-        if recording:
-            return recording.events
+        if crew_log:
+            return crew_log.events
         listed = (ChurnEvent(each.t, each.kind, each.node) for each in file.events or ())
         churn = file.churn.draw(seed, file.nodes, absent) if file.churn else listed
         return [ChurnEvent(0, "open", _ONLY_ARM), *churn]
 
     unseeded = "seed" not in file.model_fields_set
     return Scenario(
-        seed=recording.history.seed if recording and unseeded else file.seed,
-        selectors=dict.fromkeys(
-            recording.history.provenance if recording else [_ONLY_ARM], selector
-        ),
+        seed=crew_log.history.seed if crew_log and unseeded else file.seed,
+        selectors=dict.fromkeys(crew_log.history.provenance if crew_log else [_ONLY_ARM], selector),
         schedule=schedule,
         live=[name for name in file.nodes if name not in absent],
         end=file.churn.steps if file.churn else 0,
-        step_seconds=_LIVE_STEP_SECONDS if recording else None,
+        step_seconds=_LIVE_STEP_SECONDS if crew_log else None,
         caps=file.spend,
         fingerprint_salt=file.fingerprint_salt,
     )
 
 
-def _as_it_ran(recording: CrewLog) -> Scenario:
-    history, selectors = recording.history, dict[str, Selector]()
+def _as_it_ran(crew_log: CrewLog) -> Scenario:
+    history, selectors = crew_log.history, dict[str, Selector]()
     for arm, (*_, latest) in history.provenance.items():
         if latest.policy in BUILT_IN and latest.backend != "model":
-            selectors[arm] = BuiltIn(latest.policy, latest.size)
+            selectors[arm] = BuiltInSelector(latest.policy, latest.size)
         else:
-            selectors[arm] = _Remembered(latest, (d for d in history.decisions if d.arm_key == arm))
-    events = recording.events
+            selectors[arm] = _RecordedSelector(
+                latest, (d for d in history.decisions if d.arm_key == arm)
+            )
+    events = crew_log.events
     if history.roster.vacancy():
         raise InputError("the run is in the middle of choosing a crew; let it go on, or resume it")
     return Scenario(
@@ -126,9 +126,9 @@ def _as_it_ran(recording: CrewLog) -> Scenario:
     )
 
 
-def _recording_in(path: Path) -> CrewLog:
+def _crew_log_in(path: Path) -> CrewLog:
     directory = RunDirectory(path)
     directory.read_manifest()
-    if recording := read_recording(directory):
-        return recording
+    if crew_log := read_crew_log(directory):
+        return crew_log
     raise InputError(f"{directory.path} recorded no churn; name a run in which an arm had a crew")

@@ -19,22 +19,22 @@ from explore_cluster.runs.tracks import RunFailure
 class Selector(Protocol):
     provenance: Provenance
 
-    def choose(self, pool: Pool, line: LimiterChannel, account: Account) -> CrewChoice:
+    def choose(self, pool: Pool, channel: LimiterChannel, account: Account) -> CrewChoice:
         """A call to a model is charged to `account`, through `line`."""
 
 
-class BuiltIn:
+class BuiltInSelector:
     def __init__(self, policy: str, size: int) -> None:
         backend = "heuristic" if policy == "agent" else None
         self.provenance = Provenance(policy=policy, size=size, backend=backend)
 
-    def choose(self, pool: Pool, line: LimiterChannel, account: Account) -> CrewChoice:
+    def choose(self, pool: Pool, channel: LimiterChannel, account: Account) -> CrewChoice:
         return CrewChoice(
             state=CrewState.of(pool), choice=sorted(BUILT_IN[self.provenance.policy](*pool))
         )
 
 
-class UsersOwn:
+class CustomSelector:
     """It runs on the coordinator. Nodes never get its code."""
 
     def __init__(self, name: str, size: int, folder: Path) -> None:
@@ -49,7 +49,7 @@ class UsersOwn:
             raise InputError(f"{name} should be a function of ({', '.join(Pool._fields)})")
         self.provenance = Provenance(policy=name, size=size, code_sha256=bundle.code.digest())
 
-    def choose(self, pool: Pool, line: LimiterChannel, account: Account) -> CrewChoice:
+    def choose(self, pool: Pool, channel: LimiterChannel, account: Account) -> CrewChoice:
         try:
             with self._modules.active():
                 crew = self._policy(list(pool.live), *pool[1:])
@@ -68,9 +68,9 @@ def make_selector(
     if name := options.model_among(models):
         return _model_backend(options, name, models, confirmatory)
     if options.policy in BUILT_IN:
-        return BuiltIn(options.policy, options.size)
+        return BuiltInSelector(options.policy, options.size)
     try:
-        return UsersOwn(options.policy, options.size, folder)
+        return CustomSelector(options.policy, options.size, folder)
     except InputError as error:
         raise InputError(f"policy: {error}") from None
 

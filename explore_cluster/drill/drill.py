@@ -14,7 +14,7 @@ from explore_cluster.crews.log import crew_results
 from explore_cluster.drill.comparison import RunComparison, compare_runs
 from explore_cluster.drill.injector import DrillSetup
 from explore_cluster.drill.schedule import Fault, FaultKind, draw_schedule
-from explore_cluster.drill.trial import Strike, run_trial
+from explore_cluster.drill.trial import InjectedFault, run_trial
 from explore_cluster.fleet.protocol.built_ins import built_ins
 from explore_cluster.fleet.protocol.settings import FleetSettings, read_settings
 from explore_cluster.kinds.source import read_source
@@ -30,19 +30,19 @@ _USUAL_NODES = 3
 
 log = logging.getLogger(__name__)
 
-Verdict = Literal["equal", "different", "not_deterministic", "failed", "inconclusive"]
+DrillVerdict = Literal["equal", "different", "not_deterministic", "failed", "inconclusive"]
 
 
 class DrillReport(BaseModel):
     run_dir: Path
     seed: int
-    verdict: Verdict
+    verdict: DrillVerdict
     error: str | None
     """Why the disturbed run failed."""
     undisturbed_minutes: float
     disturbed_minutes: float
     faults_planned: int
-    faults: list[Strike]
+    faults: list[InjectedFault]
     compared: RunComparison
     crews: list[CrewResult]
     """Of the disturbed run."""
@@ -152,7 +152,7 @@ def _run_disturbed(
     log.info("Running it again under faults, in %s", disturbed.path)
     strikes = run_trial(setup, disturbed.path, schedule)
     manifest, comparison = disturbed.read_manifest(), compare_runs(undisturbed, disturbed)
-    verdict: Verdict = "equal" if strikes and comparison.records else "inconclusive"
+    verdict: DrillVerdict = "equal" if strikes and comparison.records else "inconclusive"
     if manifest.status == "failed":
         verdict = "failed"
     elif comparison.difference:

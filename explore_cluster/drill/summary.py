@@ -7,7 +7,7 @@ from rich.console import RenderableType
 from explore_cluster.base.text import count, duration
 from explore_cluster.drill.comparison import Difference
 from explore_cluster.drill.drill import DrillReport
-from explore_cluster.drill.trial import Strike
+from explore_cluster.drill.trial import InjectedFault
 from explore_cluster.reports.crews import crew_parts, rebuild_parts
 from explore_cluster.reports.terminal import line, table
 
@@ -31,7 +31,7 @@ def report_parts(report: DrillReport) -> Iterator[RenderableType]:
     yield line(f"The runs and their logs are in {report.run_dir}")
 
 
-def _row(strike: Strike) -> list[str]:
+def _row(strike: InjectedFault) -> list[str]:
     return [
         _seconds(strike.at_seconds),
         strike.kind,

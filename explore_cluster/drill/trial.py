@@ -22,7 +22,7 @@ _BLAME_LEASES = 3
 log = logging.getLogger(__name__)
 
 
-class Strike(Fault):
+class InjectedFault(Fault):
     """A fault that happened, and how the fleet recovered from it."""
 
     at_seconds: float
@@ -37,7 +37,7 @@ class Strike(Fault):
 
 @dataclass
 class _Ongoing:
-    strike: Strike
+    strike: InjectedFault
     undo: Undo
     ended: float | None = None
 
@@ -71,7 +71,7 @@ def run_trial(
     run_dir: Path,
     schedule: Sequence[Fault] = (),
     watch: Callable[[Injector], None] = lambda _: None,
-) -> list[Strike]:
+) -> list[InjectedFault]:
     """Run the experiment to its end. The fleet's logs go beside `run_dir`, under fleets/."""
     home = run_dir.parent / "fleets" / run_dir.name
     with Injector(setup, home) as injector, Store(injector.address) as store:
@@ -99,7 +99,7 @@ class _Trial:
         self._began: float | None = None
         self._began_in_redis = 0
         self._latest: _View | None = None
-        self.strikes: list[Strike] = []
+        self.strikes: list[InjectedFault] = []
 
     def wait_for_nodes(self) -> None:
         while not ((view := self._look()) and all(map(view.is_live, self._injector.setup.nodes))):
@@ -125,7 +125,7 @@ class _Trial:
             if self._can_strike(fault) and (undo := self._injector.strike(fault)):
                 log.info("%6.1f s  %s: %s", now, fault.kind, fault.target)
                 self._waiting.remove(fault)
-                self.strikes.append(Strike(**dict(fault), at_seconds=round(now, 3)))
+                self.strikes.append(InjectedFault(**dict(fault), at_seconds=round(now, 3)))
                 self._ongoing[fault.target] = _Ongoing(self.strikes[-1], undo)
 
     def count_redone_units(self, directory: RunDirectory) -> None:
@@ -140,7 +140,7 @@ class _Trial:
                     delay = round(self._seconds(began) - strike.at_seconds, 3)
                     strike.redone_after_seconds = max(delay, strike.redone_after_seconds or 0)
 
-    def _cause(self, node: str, kind: str, at: float) -> Strike | None:
+    def _cause(self, node: str, kind: str, at: float) -> InjectedFault | None:
         for strike in reversed(self.strikes):
             effect = "crashed" if strike.kind is FaultKind.KILL_RUNNER else "lost"
             span = strike.outage_seconds + _BLAME_LEASES * self._store.lease

@@ -5,7 +5,7 @@ from time import monotonic, sleep
 
 from explore_cluster.base.text import count
 from explore_cluster.models.errors import ModelError, ModelUnavailable
-from explore_cluster.models.exchange import Failure, Request
+from explore_cluster.models.exchange import ChatRequest, RequestFailure
 from explore_cluster.models.prices import cost_of, worst_cost
 from explore_cluster.models.prompt import Prompt
 from explore_cluster.models.reasoning import answer_in
@@ -19,14 +19,14 @@ _LONGEST_PAUSE_SECONDS = 30
 _LONGEST_ID = 200
 
 
-class Call:
+class ModelCall:
     def __init__(
         self, name: str, table: Hosted, prompt: Prompt, reserver: Reserver, kind: CallKind
     ) -> None:
         if problem := table.endpoint.key_problem():
             raise ModelError(f"models.{name}: {problem}")
         self._name, self._table, self._reserver, self._kind = name, table, reserver, kind
-        self._request = Request(table, prompt)
+        self._request = ChatRequest(table, prompt)
         self._most = Tokens(input=prompt.most_tokens(table), output=table.most_output_tokens)
         self._hour_cache = prompt.asks_for_hour_cache
         self._seconds = 0.0
@@ -34,7 +34,7 @@ class Call:
 
     def make(self) -> Reply:
         retries = 0
-        while isinstance(came := self._attempt(), Failure):
+        while isinstance(came := self._attempt(), RequestFailure):
             if came.lasting and self._reserver.in_unit:
                 # The run now fails, and grants no next attempt. So the unit waits there until it
                 # is stopped, and its code never sees an error that it could make a result of.
@@ -50,19 +50,25 @@ class Call:
             retries += 1
         return came
 
-    def _attempt(self) -> Reply | Failure:
+    def _attempt(self) -> Reply | RequestFailure:
         dearest = worst_cost(self._table, self._most, hour_cache=self._hour_cache)
-        with self._reserver.attempt(self._name, self._kind, self._most.total, dearest) as closing:
+        with self._reserver.attempt(
+            self._name, self._kind, self._most.total, dearest
+        ) as settlement:
             began = monotonic()
             exchange = self._request.send()
             seconds, said = monotonic() - began, exchange.completion
             tokens, cost = said.usage.tokens(), said.usage.billed()
             if cost is None and tokens:
                 cost = cost_of(self._table, tokens, said.service_tier, hour_cache=self._hour_cache)
-            closing.ending, closing.tokens, closing.cost_usd = exchange.ending, tokens, cost
-            closing.response_id = said.response_id and said.response_id[:_LONGEST_ID]
+            settlement.ending, settlement.tokens, settlement.cost_usd = (
+                exchange.ending,
+                tokens,
+                cost,
+            )
+            settlement.response_id = said.response_id and said.response_id[:_LONGEST_ID]
             if exchange.failure and exchange.failure.lasting:
-                closing.lasting_refusal = f"models.{self._name}: {exchange.failure.what}"
+                settlement.lasting_refusal = f"models.{self._name}: {exchange.failure.what}"
         self._seconds += seconds
         return exchange.failure or Reply(
             text=answer_in(said.text),

@@ -38,15 +38,15 @@ class Model:
         prompt, kind = Prompt(system, messages), kind or self._kind
         if isinstance(self._table, Script):
             return self._replay(kind)
-        from explore_cluster.models.chat import Call
+        from explore_cluster.models.chat import ModelCall
 
         body = {**self._table.extra_body, **check_extra_body(extra_body or {})}
         table = self._table.model_copy(update={"extra_body": body})
-        return Call(self._name, table, prompt, self._reserver, kind).make()
+        return ModelCall(self._name, table, prompt, self._reserver, kind).make()
 
     def _replay(self, kind: CallKind) -> Reply:
-        with self._reserver.attempt(self._name, kind, 0, Decimal(0)) as closing:
-            closing.ending = "scripted"
+        with self._reserver.attempt(self._name, kind, 0, Decimal(0)) as settlement:
+            settlement.ending = "scripted"
         verifying = kind == "verifier"
         text = next(self._verdicts, "YES") if verifying else next(self._replies, _END_OF_SCRIPT)
         return Reply(
@@ -60,7 +60,7 @@ class Models(Mapping[str, Model]):
     def __init__(
         self,
         tables: Mapping[str, Table],
-        line: LimiterChannel,
+        channel: LimiterChannel,
         account: Account,
         kind: CallKind,
         *,
@@ -70,7 +70,7 @@ class Models(Mapping[str, Model]):
 
         A lasting refusal of a call `in_unit` fails the run. Any other caller gets a `ModelError`.
         """
-        self._reserver = Reserver(line, account, in_unit=in_unit)
+        self._reserver = Reserver(channel, account, in_unit=in_unit)
         self._models = {
             name: Model(name, each, self._reserver, kind) for name, each in tables.items()
         }

@@ -35,7 +35,7 @@ _NO_CREDIT = re.compile(r"your credit balance is too low", re.I)  # Anthropic sa
 
 
 @dataclass(frozen=True)
-class Failure:
+class RequestFailure:
     kind: type[ModelError]
     what: str
     retry_after: float | None = None
@@ -47,10 +47,10 @@ class Failure:
 class Exchange:
     ending: Literal["answered", "refused", "lost"]
     completion: Completion = field(default_factory=Completion)
-    failure: Failure | None = None
+    failure: RequestFailure | None = None
 
 
-class Request:
+class ChatRequest:
     def __init__(self, table: Hosted, prompt: Prompt) -> None:
         self._table, self._key = table, table.endpoint.key()
         self._client, self._prompt = client_for(table.base_url), prompt
@@ -62,13 +62,15 @@ class Request:
             response, body = self._fetch()
         except (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError) as error:
             what = f"cannot connect to {self._table.base_url} ({self._quote(error)})"
-            return Exchange("refused", failure=Failure(ModelUnavailable, what + self._route()))
+            return Exchange(
+                "refused", failure=RequestFailure(ModelUnavailable, what + self._route())
+            )
         except (httpx2.TimeoutException, TimeoutError):
             what = f"no reply within timeout_seconds = {self._table.timeout_seconds:g}"
-            return Exchange("lost", failure=Failure(ModelUnavailable, what + self._route()))
+            return Exchange("lost", failure=RequestFailure(ModelUnavailable, what + self._route()))
         except httpx2.HTTPError as error:
             what = f"the connection broke ({self._quote(error)})"
-            return Exchange("lost", failure=Failure(ModelUnavailable, what + self._route()))
+            return Exchange("lost", failure=RequestFailure(ModelUnavailable, what + self._route()))
         if response.is_success:
             return self._understand(Completion.read(body))
         status = response.status_code
@@ -104,11 +106,13 @@ class Request:
             code = 400 if code == "context_length_exceeded" else code
             failure = self._failure(code if isinstance(code, int) else 500, completion.error)
         elif completion.finish_reason is None:
-            failure = Failure(ModelUnavailable, "the reply ended before its finish_reason")
+            failure = RequestFailure(ModelUnavailable, "the reply ended before its finish_reason")
         elif self._prompt_was_cut(completion):
             what = f"Ollama cut the prompt to {completion.usage.prompt_tokens} tokens"
             remedy = "raise OLLAMA_CONTEXT_LENGTH on its server"
-            failure = Failure(ContextOverflow, f"the context is too small, and {what}; {remedy}")
+            failure = RequestFailure(
+                ContextOverflow, f"the context is too small, and {what}; {remedy}"
+            )
         else:
             return Exchange("answered", completion)
         # Usage in the middle of a stream is only the count so far.
@@ -125,23 +129,27 @@ class Request:
         counted = completion.usage.prompt_tokens or 0
         return is_ollama and _SMALLEST_CONTEXT <= counted < self._prompt.fewest_tokens()
 
-    def _failure(self, status: int, body: object, retry_after: float | None = None) -> Failure:
+    def _failure(
+        self, status: int, body: object, retry_after: float | None = None
+    ) -> RequestFailure:
         said = self._quote(body.get("message", body) if isinstance(body, dict) else body)
         said = f"the provider said {status}: {said}".removesuffix(": ") + self._route()
         if status == 401 or (status == 400 and _BAD_KEY.search(said)):
             variable = self._table.api_key_env
             remedy = f"check the key in {variable}" if variable else "set api_key_env"
-            return Failure(ModelError, f"{remedy}; {said}", lasting=True)
+            return RequestFailure(ModelError, f"{remedy}; {said}", lasting=True)
         if _is_out_of_credit(status, body, retry_after):
-            return Failure(ModelError, f"add credit or raise the key's limit; {said}", lasting=True)
+            return RequestFailure(
+                ModelError, f"add credit or raise the key's limit; {said}", lasting=True
+            )
         if status in (402, 408, 429) or status >= 500:
-            return Failure(ModelUnavailable, said, retry_after)
+            return RequestFailure(ModelUnavailable, said, retry_after)
         if status == 413 or _OVERFLOW.search(str(body)):
             remedy = "shorten the prompt or lower max_output_tokens"
-            return Failure(ContextOverflow, f"the context is too small; {remedy}; {said}")
+            return RequestFailure(ContextOverflow, f"the context is too small; {remedy}; {said}")
         if status == 404 or status < 400:
             said = f"check base_url and model; {said}"
-        return Failure(ModelError, said)
+        return RequestFailure(ModelError, said)
 
     def _quote(self, said: object) -> str:
         """Providers repeat a key that they refuse."""

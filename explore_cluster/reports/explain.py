@@ -22,7 +22,7 @@ from explore_cluster.fleet.store.survey import (
     unfinished_units,
 )
 from explore_cluster.reports.readers import reader_of
-from explore_cluster.reports.stories import Names, Past, Present, Story
+from explore_cluster.reports.stories import ItemNames, PastResult, PendingWork, Story
 from explore_cluster.reports.target import Target
 from explore_cluster.runs.loop.crews import pinned_outside
 from explore_cluster.runs.progress import Progress
@@ -31,10 +31,10 @@ _MOST_PAST = 1000
 
 
 def explain(target: Target, item: str) -> Story:
-    story, names = Story(item_id=item), Names()
-    planned: list[tuple[Present, str]] = []
+    story, names = Story(item_id=item), ItemNames()
+    planned: list[tuple[PendingWork, str]] = []
     if target.directory:
-        reader, past = reader_of(target.directory), deque[Past](maxlen=_MOST_PAST)
+        reader, past = reader_of(target.directory), deque[PastResult](maxlen=_MOST_PAST)
         for each in reader.past(item, names):
             past.append(each)
             story.record_count += 1
@@ -54,7 +54,7 @@ def explain(target: Target, item: str) -> Story:
     return story
 
 
-def _in_fleet(store: Store, target: Target, labels: set[str]) -> Iterator[Present]:
+def _in_fleet(store: Store, target: Target, labels: set[str]) -> Iterator[PendingWork]:
     assert target.run_id is not None
     fleet, work = survey_fleet(store), survey_work(store)
     run = work.runs.get(target.run_id)
@@ -66,17 +66,17 @@ def _in_fleet(store: Store, target: Target, labels: set[str]) -> Iterator[Presen
         program = Program.model_validate_json(blobs.fetch_piece(store, target.run_id, "program"))
     except blobs.BlobLost:  # The run has just ended, or is being resumed with other code.
         return
-    scene = _Scene(fleet, work, run, join_command(store.address, program.code))
+    snapshot = _FleetSnapshot(fleet, work, run, join_command(store.address, program.code))
     for name, plan in run.plans.items():
         label = plan.plan_options.label
         place = label | {"arm_key": label.get("arm")}
         for unit in unfinished_units(store, name, labels):
-            state = scene.state_of(unit, plan.plan_options)
-            yield Present.model_validate(unit.model_dump() | place | {"state": state})
+            state = snapshot.state_of(unit, plan.plan_options)
+            yield PendingWork.model_validate(unit.model_dump() | place | {"state": state})
 
 
 @dataclass(frozen=True)
-class _Scene:
+class _FleetSnapshot:
     """What surrounds a run's units at one moment."""
 
     fleet: Fleet

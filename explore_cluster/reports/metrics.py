@@ -13,7 +13,7 @@ from explore_cluster.base.errors import ExploreClusterError, InputError
 from explore_cluster.base.logs import log_to_stderr
 from explore_cluster.fleet.store.connection import Store
 from explore_cluster.reports.spend import spend_samples
-from explore_cluster.reports.status import Status, read_status
+from explore_cluster.reports.status import FleetStatus, read_status
 from explore_cluster.reports.target import Target
 
 _PREFIX = "explore_cluster_"
@@ -79,7 +79,7 @@ def _registry(store: Store) -> CollectorRegistry:
     return registry
 
 
-def _fleet_metrics(status: Status) -> Iterator[Metric]:
+def _fleet_metrics(status: FleetStatus) -> Iterator[Metric]:
     for name, (field, meaning) in _OF_A_QUEUE.items():
         yield _gauge(name, meaning, ["queue"], [(q.name, getattr(q, field)) for q in status.queues])
     nodes = status.nodes
@@ -92,7 +92,7 @@ def _fleet_metrics(status: Status) -> Iterator[Metric]:
     yield CounterMetricFamily(_PREFIX + "leases_lost", "Leases that ran out.", status.leases_lost)
 
 
-def _run_metrics(status: Status) -> Iterator[Metric]:
+def _run_metrics(status: FleetStatus) -> Iterator[Metric]:
     states = [(run.run_id, run.status, 1) for run in status.runs]
     yield _gauge("run_state", "1 for a run's state.", ["run", "state"], states)
     tracks = [
@@ -108,7 +108,7 @@ def _run_metrics(status: Status) -> Iterator[Metric]:
         yield _gauge(name, meaning, ["run", "arm", "replicate"], samples)
 
 
-def _spend_metrics(status: Status) -> Iterator[Metric]:
+def _spend_metrics(status: FleetStatus) -> Iterator[Metric]:
     for name, (field, meaning) in _OF_SPEND.items():
         read = attrgetter(field)
         samples = [(r.run_id, *each) for r in status.runs for each in spend_samples(r.spend, read)]

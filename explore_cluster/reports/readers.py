@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from explore_cluster.reports.checks import Verified
     from explore_cluster.reports.drilled import ComparedTrack, UnitSetbacks
     from explore_cluster.reports.html.page import Page
-    from explore_cluster.reports.stories import Names, Past, Present
+    from explore_cluster.reports.stories import ItemNames, PastResult, PendingWork
 
 Rows = Callable[[], Iterator[dict[str, Any]]]
 
@@ -47,11 +47,11 @@ class Reader(ABC):
         """The report. Import its charts in here, as matplotlib is slow to load."""
 
     @abstractmethod
-    def past(self, item: str, names: "Names") -> Iterable["Past"]:
+    def past(self, item: str, names: "ItemNames") -> Iterable["PastResult"]:
         """What came of an item, for `explain`. Note in `names` the items that there are."""
 
     @abstractmethod
-    def planned(self, item: str, names: "Names") -> Iterable[tuple["Present", str]]:
+    def planned(self, item: str, names: "ItemNames") -> Iterable[tuple["PendingWork", str]]:
         """The item's places in saved plans, each with its unit's label."""
 
     @abstractmethod

@@ -68,7 +68,7 @@ class RunStatus(Progress):
     """At the latest, if nothing holds the run back."""
 
 
-class Status(BaseModel):
+class FleetStatus(BaseModel):
     redis: str | None = None
     redis_full: bool = False
     """Redis is out of memory, so it takes no new work."""
@@ -80,10 +80,10 @@ class Status(BaseModel):
     runs: list[RunStatus] = []
 
 
-def read_status(target: Target, store: Store | None) -> Status:
+def read_status(target: Target, store: Store | None) -> FleetStatus:
     """`store` is None for a run that is on no fleet."""
     if store is None:
-        return Status(runs=[_at_rest(target.directory)] if target.directory else [])
+        return FleetStatus(runs=[_at_rest(target.directory)] if target.directory else [])
     fleet, work = survey_fleet(store), survey_work(store)
     runs = {name: run for name, run in sorted(work.runs.items()) if target.run_id in (None, name)}
     if target.run_id and not runs and target.directory is None:
@@ -93,7 +93,7 @@ def read_status(target: Target, store: Store | None) -> Status:
         stored = _at_rest(target.directory)
         if stored.error or not shown:  # To Redis, a failed run looks merely abandoned.
             shown = [stored]
-    return Status(
+    return FleetStatus(
         redis=str(store.address),
         redis_full=fleet.memory.nearly_full,
         nodes=[_node(node, runs) for node in fleet.nodes.values()],
@@ -105,7 +105,7 @@ def read_status(target: Target, store: Store | None) -> Status:
     )
 
 
-def follow_status(target: Target, interval: float) -> Iterator[Status | str]:
+def follow_status(target: Target, interval: float) -> Iterator[FleetStatus | str]:
     """The status again and again, or why it cannot be read, until the target's run has ended."""
     with target.consult() as store:
         yield read_status(target, store)

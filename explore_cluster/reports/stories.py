@@ -11,7 +11,7 @@ from explore_cluster.runs.storage.manifest import Manifest
 _MOST_NAMES = 5000
 
 
-class Names(dict[str, None]):
+class ItemNames(dict[str, None]):
     """The first items of a run, from which to suggest one."""
 
     def note(self, name: str) -> None:
@@ -29,7 +29,7 @@ class EpochPlace(BaseModel):
         return f"{arm}epoch {self.epoch}"
 
 
-class Past(EpochPlace):
+class PastResult(EpochPlace):
     execution_status: str
     node: str | None
     attempt: int
@@ -42,7 +42,7 @@ class Past(EpochPlace):
         """What came of it, in a few words."""
 
 
-class Present(EpochPlace):
+class PendingWork(EpochPlace):
     state: str
     """In words: where it runs, or why it waits."""
     attempt: int | None = None
@@ -52,9 +52,9 @@ class Present(EpochPlace):
 class Story(BaseModel):
     item_id: str
     record_count: int = 0
-    history: list[SerializeAsAny[Past]] = []
+    history: list[SerializeAsAny[PastResult]] = []
     """The latest thousand records. It is empty unless the run's directory was given."""
-    now: list[Present] = []
+    now: list[PendingWork] = []
 
 
 def planned_state(directory: RunDirectory, manifest: Manifest) -> str:

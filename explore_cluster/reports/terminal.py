@@ -12,7 +12,7 @@ from explore_cluster.fleet.protocol.units import Setback
 from explore_cluster.fleet.store.survey import FULL_REASON
 from explore_cluster.reports.results import RunResult
 from explore_cluster.reports.spend import has_calls, spend_line, spend_notes, spend_table
-from explore_cluster.reports.status import RunStatus, Status
+from explore_cluster.reports.status import FleetStatus, RunStatus
 from explore_cluster.reports.stories import Story
 from explore_cluster.runs.caps import Spend
 from explore_cluster.runs.progress import Progress, TrackProgress
@@ -109,7 +109,7 @@ def _time_and_spend(progress: Progress) -> list[str]:
     return spent if left is None else [f"at most {duration(left)} left", *spent]
 
 
-def status_parts(status: Status) -> Iterator[RenderableType]:
+def status_parts(status: FleetStatus) -> Iterator[RenderableType]:
     if status.redis:
         yield line(
             f"Fleet at {status.redis}: {count(len(status.nodes), 'node')}, "

@@ -8,7 +8,7 @@ from explore_cluster.base.inputs import Options
 
 CallKind = Literal["agent", "verifier", "judge", "proposal", "selector"]
 SPEND_EXHAUSTED = "spend_exhausted"
-"""Why a track stopped, and why a run was aborted."""
+"""The reason given when a spend cap stops a track or aborts a run."""
 
 _Count = Annotated[int, Field(ge=0)]
 
@@ -26,18 +26,18 @@ class Caps(Options):
     """Attempts to call a model. Each retry is one."""
 
     max_calls_by_kind: dict[CallKind, _Count] = {}
-    """The same, for one kind of call."""
+    """A limit on attempts for each kind of call."""
 
     max_unpriced_calls: _Count | None = None
-    """Calls whose cost is not known. Any call may end so, and no more run at once than there is
-    room for. With 0, calls to a priced model run freely until the first is lost."""
+    """Calls whose cost is not known. Any call may turn out so, so open calls count against this cap
+    too. With 0, calls to a priced model run freely until the first is lost."""
 
     max_minutes: float | None = Field(default=None, gt=0)
     """Active time after which no call or unit starts."""
 
 
 def cap_fields(table: str) -> tuple[str, ...]:
-    """The caps of a table, as `Leeway.growing` names them."""
+    """The field patterns of a `spend` table's caps, for `ResumePolicy.growing`."""
     return f"{table}.*", f"{table}.max_calls_by_kind.*"
 
 
@@ -57,7 +57,7 @@ class Tokens(BaseModel):
 class Figures(BaseModel):
     cost_usd: float = 0
     calls: int = 0
-    """Attempts that have ended, however they did."""
+    """Attempts that have ended, whether they succeeded or not."""
     unpriced_calls: int = 0
     refused_calls: int = 0
     """The provider turned these away, so they cost nothing."""

@@ -1,4 +1,4 @@
-"""Active time: a run's, and each of its tracks'."""
+"""The clock of active time, which budgets are measured in, for a run and each of its tracks."""
 
 import threading
 import time
@@ -8,7 +8,7 @@ _LONGEST_GAP_SECONDS = 2.0
 
 
 class Clock:
-    """Stands still until `count` is called. Any thread may use it."""
+    """Counts active seconds. It stands still until `count` is called. Any thread may use it."""
 
     def __init__(self, active: float, tracks: dict[str, float]) -> None:
         self._active, self._tracks = active, dict(tracks)

@@ -1,4 +1,4 @@
-"""A coordinator's life: own the directory, reach a fleet, run the loop, and record how it ended."""
+"""The coordinator: it locks a run directory, reaches a fleet, runs the loop and records the end."""
 
 import contextlib
 import logging
@@ -65,11 +65,11 @@ def coordinate(definition: Definition, launch: Launch) -> RunDirectory:
 
 
 class _StoppedEarly(Exception):
-    """A limit of the run's own stopped it, and every result is kept. The message is the reason."""
+    """One of the run's own limits stopped it. Every result is kept. The message is the reason."""
 
 
 class _Session:
-    """One coordinator's time with a run."""
+    """One coordinator's work on a run, from its start or resume until the coordinator exits."""
 
     def __init__(
         self, directory: RunDirectory, manifest: Manifest, prepared: Prepared, launch: Launch
@@ -81,7 +81,7 @@ class _Session:
         self._cluster = LocalCluster(directory / LOCAL, launch.address)
         self._waves: list[list[TrackDriver]] = []
         self._wave = 0
-        """The first that has not been seen to finish."""
+        """The index of the first wave that has not yet been seen to finish."""
         metering = prepared.metering
         self._limiter = SpendLimiter(
             directory, manifest.journal_entries, metering.caps, metering.track_caps, self._clock
@@ -130,9 +130,9 @@ class _Session:
             launch.on_progress,
             crews,
         )
-        with contextlib.ExitStack() as beside:
+        with contextlib.ExitStack() as monitors:
             if launch.flower:
-                url = beside.enter_context(flower.beside_run(self._cluster.address))
+                url = monitors.enter_context(flower.beside_run(self._cluster.address))
                 log.info("Flower is at %s", url)
             lease.publish()
             self._cluster.wait_for_nodes(lease.program_name)
@@ -147,8 +147,8 @@ class _Session:
 
     def _driver(self, track: Track, lease: RunLease) -> TrackDriver:
         history = History(self._directory, track.folder)
-        free, keeper = isinstance(track, Prepaid) and track.units_are_free, self._limiter
-        capped = keeper.is_out_of_time if free else keeper.exhausted
+        free = isinstance(track, Prepaid) and track.units_are_free
+        capped = self._limiter.is_out_of_time if free else self._limiter.exhausted
         return TrackDriver(track, history, lease, self._clock, lambda: capped(track.folder))
 
     @contextlib.contextmanager
@@ -172,7 +172,9 @@ class _Session:
     def _fail_on_outage(self) -> None:
         if refusal := self._limiter.lasting_refusal:
             raise RunFailure(refusal)
-        while self._wave < len(self._waves) and all(c.finished for c in self._waves[self._wave]):
+        while self._wave < len(self._waves) and all(
+            driver.finished for driver in self._waves[self._wave]
+        ):
             for driver in self._waves[self._wave]:
                 if driver.stop and driver.stop.outage:
                     raise RunFailure(driver.stop.outage)
@@ -229,7 +231,8 @@ class _Session:
 
     @contextlib.contextmanager
     def _heartbeat(self, lease: RunLease, host: str, pid: int) -> Iterator[None]:
-        """Keep on disk who owns the run and how much it has used, for after a kill."""
+        """Keep writing the run's owner, active time and spend to disk, so that they survive a
+        kill."""
         over = threading.Event()
 
         def beat() -> None:

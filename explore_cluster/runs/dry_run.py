@@ -1,4 +1,7 @@
-"""What a launch would do. Nodes judge the run's code, but nothing runs and nothing is kept."""
+"""`--dry-run`: which nodes could run an experiment, and how long it could take.
+
+Nodes are asked whether they accept the run's code, but no unit runs and nothing is stored.
+"""
 
 import os
 import socket
@@ -32,7 +35,7 @@ class Forecast(BaseModel):
     name: str
     resumes: bool
     total_minutes: Minutes
-    """If every budget is used."""
+    """The time that the run takes if every budget is used in full."""
     nodes: list[NodeForecast]
     waiting: list[str]
 
@@ -95,7 +98,5 @@ def _ask_fleet(
         joined = built_ins().home_queue(program.handler, program.code.plugins.values())
         routes = [(q, keys) for q, keys in routes if q != joined or fleet.owners.keys() & keys]
     join = join_command(address, program.code)
-    blocked_reasons = (fleet.blocked_reason(name, queue, keys, join) for queue, keys in routes)
-    return nodes, sorted(
-        {blocked_reason.reason for blocked_reason in blocked_reasons if blocked_reason}
-    )
+    blocks = (fleet.blocked_reason(name, queue, keys, join) for queue, keys in routes)
+    return nodes, sorted({block.reason for block in blocks if block})

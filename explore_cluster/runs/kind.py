@@ -21,7 +21,7 @@ class CommandOption:
     metavar: str | None = None
     minimum: int | None = None
     sets_field: bool = False
-    """It is short for `--set NAME=VALUE`."""
+    """Whether the option is short for `--set NAME=VALUE`."""
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Kind:
     """A `reports.readers.Reader`, which shows, verifies, exports, explains and reports a run."""
     options: tuple[CommandOption, ...] = ()
     built_ins: BuiltIns = field(default_factory=BuiltIns)
-    """What nodes run for it."""
+    """The handlers and plug-ins that the product ships for nodes to run for this kind."""
 
     @property
     def example_file(self) -> str:

@@ -25,7 +25,7 @@ class Metering:
 
     caps: Caps = field(default_factory=Caps)
     track_caps: Mapping[str, Caps] = field(default_factory=dict)
-    """By folder."""
+    """Each track's own caps, by the track's folder."""
     on_nodes: Mapping[str, ProgramModel] = field(default_factory=dict)
     on_coordinator: Mapping[str, ProgramModel] = field(default_factory=dict)
 
@@ -46,7 +46,7 @@ class Prepared(Protocol):
     def waves(
         self, directory: RunDirectory, lease: RunLease, limiter: SpendLimiter
     ) -> Sequence[Sequence[Track]]:
-        """The run's tracks. Those of one wave run together."""
+        """The run's tracks, in waves. A wave's tracks run together, and waves run in turn."""
 
 
 class Definition(Protocol):
@@ -63,7 +63,7 @@ class Definition(Protocol):
         """The files that differ from those that the stored run used. It runs none of them."""
 
     def prepare(self, resumed: RunDirectory | None) -> Prepared:
-        """Raise `InputError` for whatever is wrong. Write nothing."""
+        """Load and check the code and files. It raises `InputError`, and writes nothing."""
 
 
 @dataclass(frozen=True)
@@ -75,5 +75,5 @@ class Launch:
     allow_code_change: bool = False
     should_cancel: Callable[[], object] = lambda: False
     on_start: Callable[[RunDirectory, Manifest], None] = lambda *_: None
-    """Called once the input has been accepted and the run is ours."""
+    """Called once the input has been accepted and this coordinator owns the run."""
     on_progress: Callable[[Progress], None] = lambda _: None

@@ -1,4 +1,4 @@
-"""Telling an outage at the end of a track from errors that happen to come last."""
+"""A test of whether the errors at the end of a track are an outage or chance."""
 
 import math
 

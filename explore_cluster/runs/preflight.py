@@ -50,7 +50,10 @@ def stored_manifest(directory: RunDirectory, definition: Definition) -> Manifest
 
 
 def say_it_has_passed(directory: RunDirectory, stored: Manifest, definition: Definition) -> None:
-    """Its result is returned even if its code has changed, as programs read results that way."""
+    """Log that the run has already passed, with a warning if its code has changed since.
+
+    Changed code is no error here, because programs read a result by launching the run again.
+    """
     try:
         changed = ", ".join(definition.changed_code(directory, stored)[:5])
     except (InputError, OSError) as error:
@@ -138,7 +141,7 @@ def program_of(run_id: str, prepared: Prepared) -> Program:
 
 
 def _check_keys(launch: Launch, metering: Metering) -> None:
-    """A fleet's nodes have keys of their own, and refuse the run if they do not."""
+    """Check the API keys that this machine will use. A fleet's nodes check their own."""
     local = metering.on_nodes if launch.local_slots or not launch.address else {}
     for name, model in {**local, **metering.on_coordinator}.items():
         if model.endpoint and (problem := model.endpoint.key_problem()):

@@ -28,11 +28,11 @@ class TrackProgress(BaseModel):
 class Progress(BaseModel):
     name: str = ""
     tracks: list[TrackProgress] = []
-    """The latest track of each share: for arms, each arm's latest replicate."""
+    """The latest track of each scheduling share. For arms, that is each arm's latest replicate."""
     tracks_done: int = 0
     track_count: int = 0
     minutes_left: Minutes = 0
-    """If every remaining budget is used."""
+    """The time left if every remaining budget is used in full."""
     busy_slots: int = 0
     slots: int = 0
     waiting: list[str] = []

@@ -13,21 +13,22 @@ from explore_cluster.base.errors import InputError
 _ABSENT = "(absent)"
 
 EXECUTION_FIELDS = ("max_attempts", "max_units_per_runner", "code")
-"""What every kind of run may change on a resume: how units are run, and not what they compute."""
+"""Fields that any kind of run may change on a resume, as they do not affect what units compute."""
 
 
 @dataclass(frozen=True)
 class ResumePolicy:
-    """Fields go by dotted name, with * for any one name. A table's name covers all that is in it.
+    """Which fields may differ from the stored run's. A field that is not listed must stay as it
+    was.
 
-    A field that is not listed must stay as it was.
+    Fields are given by dotted name, with * for any one name. A table's name covers all its fields.
     """
 
     free: Collection[str] = ()
     growing: Collection[str] = ()
     """These may grow while the run is unfinished. Not being set counts as infinite."""
     model: type[BaseModel] | None = None
-    """What reads the fields. An option that is newer than the stored run counts as its default."""
+    """The experiment's model. It gives defaults to options that are newer than the stored run."""
 
     def refusals(self, stored: JsonValue, given: JsonValue, *, finished: bool) -> Iterator[str]:
         """A phrase for each change that is not allowed."""

@@ -38,10 +38,11 @@ class Stop(BaseModel):
     failure: str | None = None
     """If given, the run fails with this message."""
     outage: str | None = None
-    """The same, but only once the rest of the wave has ended, as those tracks may be in the same
-    outage. A resumed track gives back the work that the outage took."""
+    """Like `failure`, but the run fails only once the rest of the wave has ended, as those tracks
+    may be in the same outage. On a resume, the work that the outage spoiled is refunded to the
+    track's budget."""
     outage_began: float | None = None
-    """The track's active seconds at that time. A resume sets its clock back to them."""
+    """The track's active seconds when the outage began. A resume sets its clock back to them."""
     aborts: bool = False
     """The run ends as aborted, with this reason, and can be resumed."""
 
@@ -53,7 +54,7 @@ class Checkpoint(BaseModel):
     seconds: float = 0
     stop: Stop | None = None
     finished: bool = False
-    """It has stopped, and every saved plan is folded."""
+    """The track has stopped, and every saved plan is folded."""
     state: Any = None
     """The track's own model, which it validates when it reads it back."""
 
@@ -97,10 +98,10 @@ class Track(Protocol):
     def fold(self, epoch_results: EpochResults) -> Folded: ...
 
     def conclude(self, stop: Stop) -> Stop:
-        """Every plan is folded. Returns `stop`, or a failure if the track ended in an outage."""
+        """Called once every plan is folded. Returns `stop`, or a failure after a final outage."""
 
     def announce(self, folded: Folded) -> None:
-        """Called once the fold is on disk."""
+        """Tell callbacks and status files about an epoch. Called once its fold is on disk."""
 
     def retire(self) -> None:
         """Called once the track has finished, to let go of what it holds in Redis."""
@@ -111,10 +112,11 @@ class Track(Protocol):
 
 @runtime_checkable
 class Prepaid(Protocol):
-    """A track that calls models to make its plans, so that its work is paid for before it runs."""
+    """A track that pays for model calls while it plans, before its units run, as a search does."""
 
     units_are_free: bool
-    """If so, only `max_minutes` stops its units. At any other cap it must stop itself."""
+    """Whether its units call no model. If so, only `max_minutes` stops them, and the track must
+    stop itself at any other cap."""
 
     def await_replies(self) -> None:
         """The run is interrupted or has failed. Give the calls that are open time to end."""

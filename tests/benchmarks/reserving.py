@@ -18,7 +18,7 @@ CALLS_A_SLOT = 60
 AIM_MS = 20
 _ADAPTER = """
 import random, time
-from explore_cluster.models.exchange import Request
+from explore_cluster.models.exchange import ChatRequest
 from explore_cluster.models.prompt import Prompt
 from explore_cluster.models.table import Hosted
 
@@ -33,7 +33,7 @@ class Timer:
 
     def execute(self, item, models):
         ways = {
-            "bare": lambda: Request(self.table, Prompt(None, HELLO)).send(),
+            "bare": lambda: ChatRequest(self.table, Prompt(None, HELLO)).send(),
             "reserved": lambda: models["main"].complete(None, HELLO),
         }
         times = {way: [] for way in ways}

@@ -6,7 +6,7 @@ import pytest
 
 from explore_cluster import load_run
 from explore_cluster.base.errors import DamagedRunError, InputError
-from explore_cluster.crews.log import read_recording
+from explore_cluster.crews.log import read_crew_log
 from explore_cluster.crews.replay import replay
 from explore_cluster.crews.scenario import read_scenario
 from explore_cluster.drill.injector import DrillSetup
@@ -63,7 +63,7 @@ def test_under_seeded_churn_crews_stay_whole_and_apart_and_a_replay_gives_them_a
     directory = RunDirectory(lab.folder / "run")
 
     def end_once_every_node_is_back_and_each_arm_has_moved(_):
-        recording = read_recording(directory)
+        recording = read_crew_log(directory)
         kills = [event for event in recording.events if event.kind == "kill"] if recording else []
         if len(kills) >= len(faults) and len(recording.history.roster.live) == 4:
             used = {(start["arm"], start["node"]) for start in lab.trace.starts()}
@@ -72,7 +72,7 @@ def test_under_seeded_churn_crews_stay_whole_and_apart_and_a_replay_gives_them_a
 
     run_trial(setup, directory.path, faults, end_once_every_node_is_back_and_each_arm_has_moved)
 
-    result, recording = load_run(directory.path), read_recording(directory)
+    result, recording = load_run(directory.path), read_crew_log(directory)
     assert result.status == "passed"
     assert all(crew.drops and crew.every_drop_rebuilt for crew in result.crews)
     assert_started_within_crews(directory, recording)

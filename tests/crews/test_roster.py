@@ -9,12 +9,12 @@ from explore_cluster.crews.churn import Churn
 from explore_cluster.crews.history import CrewHistory
 from explore_cluster.crews.policies import BUILT_IN, Pool, seeded_sample
 from explore_cluster.crews.roster import ChurnEvent
-from explore_cluster.crews.selectors import BuiltIn
+from explore_cluster.crews.selectors import BuiltInSelector
 
 
 def played(schedule, nodes="abcd", policy="static", **sizes):
     """`schedule` is like "0 kill a, 3 spawn a". Every arm opens first."""
-    selectors = {arm: BuiltIn(policy, size) for arm, size in (sizes or {"one": 2}).items()}
+    selectors = {arm: BuiltInSelector(policy, size) for arm, size in (sizes or {"one": 2}).items()}
     history = CrewHistory.begin(7, {arm: s.provenance for arm, s in selectors.items()}, nodes)
     listed = (each.split() for each in schedule.split(",") if each)
     events = [*(ChurnEvent(0, "open", arm) for arm in selectors)]

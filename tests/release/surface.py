@@ -16,7 +16,7 @@ from explore_cluster.base.plugins import load_plugin
 from explore_cluster.fleet.protocol.built_ins import built_ins
 from explore_cluster.kinds.schemas import MODELS, schema_of
 from explore_cluster.reports import metrics
-from explore_cluster.reports.status import Status
+from explore_cluster.reports.status import FleetStatus
 from explore_workers.kernel import Kernel
 from explore_workers.robot.session import events
 from explore_workers.robot.session.skills import BUILT_IN
@@ -161,7 +161,7 @@ def _metrics():
     track |= {"figures": {"novelty": 0, "units": 0, "errors": 0}, "stop_reason": None}
     run = {"run_id": "r", "status": "running", "tracks": [track]}
     run["spend"] = {"by_kind": {"agent": {"calls": 1}}}
-    status = Status(nodes=[node], queues=[{"name": "q"}], runs=[run])
+    status = FleetStatus(nodes=[node], queues=[{"name": "q"}], runs=[run])
     with mock.patch.object(metrics, "read_status", return_value=status):
         text = metrics.scrape(mock.Mock())
     for family in text_string_to_metric_families(text):

@@ -6,7 +6,7 @@ from explore_cluster.kinds.search import finalists
 from explore_cluster.kinds.search.experiment import SearchExperiment
 from explore_cluster.kinds.search.population import Member, Proposal
 from explore_cluster.kinds.search.scoring.grid import Grid
-from explore_cluster.kinds.search.scoring.scores import Report, ScoredCell
+from explore_cluster.kinds.search.scoring.scores import ScoredCell, ScoreReport
 from explore_cluster.kinds.search.scoring.tasks import read_suite
 
 CRASH = {"kind": "crash", "message": ""}
@@ -35,7 +35,7 @@ def searched(reward, candidates=3, sizes=None, scorer=(), **fields):
     @cache
     def report(stage, iteration):
         cells = [cell(each, reward(iteration, stage, each)) for each in grid.positions(stage)]
-        return Report(candidate_id="", tree_sha256="", stage=stage, cells=cells)
+        return ScoreReport(candidate_id="", tree_sha256="", stage=stage, cells=cells)
 
     members = [
         Member.of(

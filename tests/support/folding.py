@@ -1,6 +1,6 @@
 """Records and epochs for tests of the pure parts of an arm."""
 
-from explore_cluster.kinds.arms.ledger import FreshLedger, credit
+from explore_cluster.kinds.arms.ledger import MemoryLedger, credit
 from explore_cluster.kinds.arms.records import Record, UnitEntry
 
 
@@ -27,4 +27,4 @@ def entries(*units):
 
 
 def probes(*units, ledger=None):
-    return credit(ledger or FreshLedger(), 1, entries(*units)).probes
+    return credit(ledger or MemoryLedger(), 1, entries(*units)).samples

@@ -4,7 +4,7 @@ from collections import Counter
 
 from explore_cluster.base.seeds import derived_seed
 from explore_cluster.kinds.arms.items import Item
-from explore_cluster.kinds.arms.ledger import FreshLedger, credit
+from explore_cluster.kinds.arms.ledger import MemoryLedger, credit
 from explore_cluster.kinds.arms.planners import built_in
 from explore_cluster.kinds.arms.planners.adaptive import Adaptive
 from explore_cluster.kinds.arms.records import UnitEntry
@@ -17,7 +17,7 @@ class Simulation:
     def __init__(self, seeds, execute, planner="adaptive", *, replicate=0, size=None, archive=256):
         self.seeds, self.adaptive, self.epochs = seeds, Adaptive(), []
         self._execute, self._planner, self._replicate = execute, planner, replicate
-        self._size, self._archive, self._ledger = size, archive, FreshLedger()
+        self._size, self._archive, self._ledger = size, archive, MemoryLedger()
 
     @property
     def novelty(self):

@@ -3,7 +3,7 @@
 from explore_cluster.fleet.protocol.program import Code
 from explore_cluster.kinds.arms.experiment import ArmsExperiment, replicate_folder
 from explore_cluster.kinds.arms.records import Record, UnitEntry
-from explore_cluster.kinds.arms.state import ArmState, EpochSummary
+from explore_cluster.kinds.arms.state import EpochSummary, ReplicateState
 from explore_cluster.kinds.arms.variants import SpecChoice
 from explore_cluster.runs.storage.directory import RunDirectory
 from explore_cluster.runs.storage.history import History
@@ -54,7 +54,7 @@ class StoredRun:
     def add(self, arm, replicate, epochs, *, stop="budget_exhausted", warnings=()):
         """Write a replicate from each epoch's entries. An epoch takes a minute, on two slots."""
         history = History(self.directory, replicate_folder(arm, replicate))
-        state, head, epoch = ArmState(), "", 0
+        state, head, epoch = ReplicateState(), "", 0
         for epoch, entries in enumerate(epochs, 1):
             state.totals.add(entries, 0, epoch)
             state.worker_minutes = 2 * epoch

@@ -61,7 +61,7 @@ class Adapter:
             raise RunFailure(f"{where} raised {describe(error)}", trace_of(error)) from None
 
     def compile(self, spec: Fields, seed: Item) -> Mapping[str, object]:
-        """Raises whatever the adapter does."""
+        """Have the adapter turn a spec into an item. The adapter's exceptions pass through."""
         with self._modules.active():
             item = self._own.compile_variant(copy.deepcopy(spec), copy.deepcopy(seed.fields))
         if not isinstance(item, Mapping):

@@ -37,10 +37,10 @@ class Spec(BaseModel):
     """Unique. Each replicate runs a spec once, so a changed spec needs a new id."""
 
     seed_family: Name = Field(min_length=1)
-    """The family whose seed it is compiled against."""
+    """The family whose seed item the spec is compiled against."""
 
     seed_item_id: Name | None = None
-    """That seed. If it is not set or not listed, the family's first."""
+    """Which seed item to compile against. If it is not set or not listed, the family's first."""
 
     priority: float | None = None
     """Within a family, higher goes first. If not set, 0."""
@@ -88,7 +88,10 @@ class Catalog:
 
 
 class WatchedCatalog:
-    """Follows the file at `path`, unless `frozen`, and keeps its last good contents at `copy`."""
+    """Rereads the catalog at `path` when it changes, and saves its last valid contents at `copy`.
+
+    If it is `frozen`, a change is reported as a problem and not used.
+    """
 
     def __init__(self, path: Path, contents: Catalog, copy: Path, *, frozen: bool) -> None:
         self.path, self._contents, self._copy, self.frozen = path, contents, copy, frozen
@@ -103,7 +106,7 @@ class WatchedCatalog:
             seen = facts.st_ino, facts.st_mtime_ns, facts.st_ctime_ns, facts.st_size
         except OSError:
             seen = (0, 0, 0, 0)
-        # A broken file is read every time, as its mending may not move a coarse file clock.
+        # A broken file is read every time, as a quick fix may not change a coarse timestamp.
         if seen != self._seen or self.problem:
             self._seen = seen
             self._reread()
@@ -135,7 +138,7 @@ class WatchedCatalog:
 
 
 def add_specs(catalog: Path, source: Path) -> tuple[int, int]:
-    """Append a file's specs to a catalog, all or none. Returns how many were new, and in all."""
+    """Append a file's specs to a catalog, all or none. Returns the number added and the total."""
     given = read_json(source)
     single = isinstance(given, dict) and "specs" not in given and "spec_id" in given
     listed = [given] if single else given

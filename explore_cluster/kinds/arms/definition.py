@@ -1,4 +1,4 @@
-"""An experiment of arms, as the boundary loop takes it: from a file or a mapping to tracks."""
+"""Loads an experiment of arms from a file or a mapping, and builds its tracks."""
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
@@ -123,7 +123,8 @@ class PreparedArms:
     def _open_catalog(
         self, key: str, name: str, resumed: RunDirectory | None
     ) -> tuple[Path, Catalog]:
-        """A resumed run starts from its last good copy, in case the file broke meanwhile."""
+        """An arm's catalog path and contents. A resume reads the saved copy, as the file may be
+        broken."""
         if not self._adapter.has("compile_variant"):
             raise InputError(
                 f"arms.{key}.variant_catalog: the adapter has no compile_variant; add it"

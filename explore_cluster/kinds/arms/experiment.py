@@ -1,4 +1,4 @@
-"""The experiment file."""
+"""The model of the experiment file for a run of arms, and which fields a resume may change."""
 
 import unicodedata
 from typing import Annotated, Literal
@@ -44,8 +44,8 @@ class Arm(Options):
     """The most units that run at once. If not set, every slot."""
 
     epochs_in_flight: int = Field(default=1, ge=1, le=64)
-    """Plan epoch n from boundary n − k. Above 1, a slow item no longer idles the fleet, but the
-    planner learns later."""
+    """How many epochs may run at once. With k, epoch n is planned from the results up to epoch n −
+    k. Above 1, a slow item no longer idles the fleet, but the planner learns later."""
 
     item_failure_policy: Policy | None = None
     """`record` turns an error into a record, and `fatal` fails the run. If not set, the adapter's
@@ -103,7 +103,8 @@ class ArmsExperiment(Options):
     """Every item's `seed` derives from this."""
 
     serialize_families: bool = True
-    """An item with no keys is keyed on its family."""
+    """Give an item that has no concurrency keys its family as one, so that such items run in
+    turn."""
 
     item_timeout_seconds: float = Field(default=600, gt=0, le=MAX_TIMEOUT_SECONDS)
     """An item that runs longer is killed, unless it has a `timeout_seconds` of its own."""

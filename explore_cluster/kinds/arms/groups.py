@@ -9,25 +9,26 @@ from explore_cluster.kinds.arms.records import Record
 
 
 @dataclass(slots=True)
-class Draft:
-    """What will be one entry of an epoch: an item, a group, or the record of a refusal."""
+class UnitDraft:
+    """A planned entry of an epoch: an item or an episode group to run, or an invalid item's
+    error."""
 
     members: list[Item]
     refusal: Record | None = None
     priority: float = 0
 
 
-def alone(item: Item) -> Draft:
+def alone(item: Item) -> UnitDraft:
     if item.flaw is None:
-        return Draft([item])
+        return UnitDraft([item])
     kind = type(item.compile_error).__name__ if item.compile_error else "ValueError"
-    return Draft([item], Record.of_error(item.identity, kind, item.flaw[:240]))
+    return UnitDraft([item], Record.of_error(item.identity, kind, item.flaw[:240]))
 
 
-def form_groups(listed: Sequence[Item], compiled: Sequence[Item]) -> list[Draft]:
-    """A group for each valid seed, in the seed's place. Invalid items keep their own places.
+def form_groups(listed: Sequence[Item], compiled: Sequence[Item]) -> list[UnitDraft]:
+    """A group for each valid seed and its variants, in the seed's place. Invalid items stand alone.
 
-    An item's own `is_variant` tells which it is, so an adapter may list variants beside its seeds.
+    An item's own `is_variant` says whether it is a seed, so an adapter may list variants too.
     """
     items = [*listed, *compiled]
     seed_ids = Counter(_id(item) for item in items if not item.identity.is_variant)
@@ -48,7 +49,7 @@ def form_groups(listed: Sequence[Item], compiled: Sequence[Item]) -> list[Draft]
     return [places[place] for place in sorted(places)]
 
 
-def _seed_draft(seed: Item, seed_ids: Counter[str]) -> Draft:
+def _seed_draft(seed: Item, seed_ids: Counter[str]) -> UnitDraft:
     if not _id(seed):
         return _invalid(seed, "a seed needs an item_id that is not blank")
     if seed_ids[_id(seed)] > 1:
@@ -56,7 +57,7 @@ def _seed_draft(seed: Item, seed_ids: Counter[str]) -> Draft:
     return alone(seed)
 
 
-def _refuse_variant(variant: Item, taken: set[str], seeds: Container[str]) -> Draft | None:
+def _refuse_variant(variant: Item, taken: set[str], seeds: Container[str]) -> UnitDraft | None:
     if variant.flaw is not None:
         return alone(variant)
     if not _id(variant):
@@ -76,7 +77,7 @@ def _seed_id(variant: Item) -> str:
     return text_of(variant.fields.get("seed_item_id")).strip()
 
 
-def _invalid(item: Item, why: str) -> Draft:
+def _invalid(item: Item, why: str) -> UnitDraft:
     refusal = Record.of_error(item.identity, "ValueError", why[:240])
     refusal.episode_stage, refusal.prefix_reused = "group_validation", False
-    return Draft([item], refusal)
+    return UnitDraft([item], refusal)

@@ -19,7 +19,7 @@ Fields = dict[str, JsonValue]
 
 
 class Identity(NamedTuple):
-    """What a record takes from its item."""
+    """The fields that a record copies from its item."""
 
     item_id: str
     family: str
@@ -50,7 +50,8 @@ class Item:
     size: int = 0
     """Bytes, as JSON."""
     compiled: bool = False
-    """It came from a spec, and so is not keyed on its family."""
+    """Whether it was compiled from a spec. If so, it does not get its family as a concurrency
+    key."""
     flaw: str | None = None
     """Why it cannot run. Such an item keeps its place, and yields an error record."""
     compile_error: BaseException | None = None

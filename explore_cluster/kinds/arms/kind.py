@@ -1,4 +1,4 @@
-"""Arms, as the rest of the product sees them."""
+"""The `Kind` for runs of arms."""
 
 from explore_cluster.fleet.protocol.built_ins import BuiltInHandler, BuiltInPlugin, BuiltIns
 from explore_cluster.runs.kind import Kind

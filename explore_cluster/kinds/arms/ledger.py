@@ -1,4 +1,7 @@
-"""The novelty ledger: what a replicate has seen, and so what each record is paid."""
+"""The novelty ledger: what a replicate has seen so far, and the credit that each record earns.
+
+A claim is a ledger key for one observation key or one flag. Only its first sighting is novel.
+"""
 
 import functools
 import hashlib
@@ -15,7 +18,7 @@ _LONGEST_CLAIM = 80  # A longer one is hashed, so that memory follows the number
 
 class Ledger(Protocol):
     def first_seen(self, claims: dict[str, str]) -> set[str]:
-        """Note where each claim was seen, and return those that were seen nowhere before."""
+        """Add claims, each with the place where it was seen, and return those that are new."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,33 +37,33 @@ class RouterSample:
 
 @dataclass(frozen=True)
 class Credit:
-    probes: list[RouterSample]
+    samples: list[RouterSample]
     new_keys: int
 
 
 def credit(
-    ledger: Ledger, epoch: int, entries: Sequence[UnitEntry], *, probed: bool = True
+    ledger: Ledger, epoch: int, entries: Sequence[UnitEntry], *, for_router: bool = True
 ) -> Credit:
-    """Set each record's raw and novel value, in fold order. Only a router needs the probes."""
+    """Set each record's raw and novel value, in fold order. Only a router needs the samples."""
     fresh = ledger.first_seen(claims_of(epoch, entries))
-    probes, new_keys = [], 0
+    samples, new_keys = [], 0
     for entry in entries:
-        for records in _probed(entry):
+        for records in _sample_groups(entry):
             keys = 0
             for record in records:
-                keys += _pay(record, fresh)
-            if probed:
-                probes.append(_probe(records, keys, fresh))
+                keys += _credit_record(record, fresh)
+            if for_router:
+                samples.append(_router_sample(records, keys, fresh))
             new_keys += keys
-    return Credit(probes, new_keys)
+    return Credit(samples, new_keys)
 
 
 def claims_of(epoch: int, entries: Iterable[UnitEntry]) -> dict[str, str]:
-    """Everything that the epoch saw, each with the place where it first did."""
+    """The epoch's claims, each with the `epoch:position` at which it first appears."""
     claims: dict[str, str] = {}
     for position, entry in enumerate(entries):
         place = f"{epoch}:{position}"
-        for records in _probed(entry):
+        for records in _sample_groups(entry):
             for record in records:
                 for key in record.observation_keys:
                     claims.setdefault(_key_claim(key), place)
@@ -71,7 +74,8 @@ def claims_of(epoch: int, entries: Iterable[UnitEntry]) -> dict[str, str]:
 
 
 class RedisLedger:
-    """`past` gives the claims of every folded epoch, for when Redis lacks some of them."""
+    """A ledger in a Redis table. If Redis loses any of it, it is rebuilt from `past`, which gives
+    the claims of every folded epoch."""
 
     def __init__(self, lease: RunLease, table: str, past: Callable[[], Iterable[dict[str, str]]]):
         self._lease, self._table, self._past = lease, table, past
@@ -88,7 +92,8 @@ class RedisLedger:
         self._size = None
 
     def _extend(self, claims: dict[str, str]) -> set[str] | None:
-        """None if the table is not the size that it should be."""
+        """Add claims and return the new ones, or None if the table's size shows that it is
+        stale."""
         if self._size is None:
             return None
         firsts, size = self._lease.remember(self._table, list(claims.items()))
@@ -106,7 +111,7 @@ class RedisLedger:
                 return
 
 
-class FreshLedger:
+class MemoryLedger:
     """A ledger in memory, against which `verify` checks what Redis decided."""
 
     def __init__(self) -> None:
@@ -123,8 +128,8 @@ def total(values: Iterable[float]) -> float:
     return functools.reduce(operator.add, values, 0.0)
 
 
-def _pay(record: Record, fresh: set[str]) -> int:
-    """Takes the record's claims out of `fresh`, and returns how many were observation keys."""
+def _credit_record(record: Record, fresh: set[str]) -> int:
+    """Set a record's values and remove its claims from `fresh`. Returns its count of new keys."""
     before, flags = len(fresh), record.weighted_flags
     fresh.difference_update(map(_key_claim, record.observation_keys))
     keys = before - len(fresh)
@@ -137,7 +142,7 @@ def _pay(record: Record, fresh: set[str]) -> int:
 
 
 def _take_flags(kind: str, family: str, flags: dict[str, float], fresh: set[str]) -> list[float]:
-    """The weights of the flags that were still in `fresh`."""
+    """Remove the flags' claims from `fresh`, and return the weights of those that were there."""
     weights = []
     for flag, weight in flags.items():
         if (claim := _flag_claim(kind, family, flag)) in fresh:
@@ -146,13 +151,13 @@ def _take_flags(kind: str, family: str, flags: dict[str, float], fresh: set[str]
     return weights
 
 
-def _probed(entry: UnitEntry) -> list[list[Record]]:
+def _sample_groups(entry: UnitEntry) -> list[list[Record]]:
     if entry.records[0].execution_group_id is not None:
         return [entry.records]
     return [[record] for record in entry.records if record.execution_status != "skipped"]
 
 
-def _probe(records: list[Record], new_keys: int, fresh: set[str]) -> RouterSample:
+def _router_sample(records: list[Record], new_keys: int, fresh: set[str]) -> RouterSample:
     first, flags = records[0], dict[str, float]()
     for record in records:
         for flag, weight in record.weighted_flags.items():
@@ -179,7 +184,10 @@ def _key_claim(key: str) -> str:
 
 
 def _flag_claim(kind: str, family: str, flag: str) -> str:
-    """Records claim flags as kind "f". Probes claim them apart, as a group has only one family."""
+    """A flag's claim. `kind` is "f" for a record's credit, and "p" for a router sample.
+
+    Samples claim flags separately, because a whole episode group counts under one family.
+    """
     return _shortened(f"{kind}{len(family)}:{family}{flag}")
 
 

@@ -31,7 +31,7 @@ class Record(BaseModel):
     accepted: bool = False
     duration_minutes: float = 0
     duration_reported: bool = False
-    """If not, we measured it."""
+    """Whether the adapter reported the duration. If not, we measured it."""
     retryable_infra_error: bool = False
     follow_ups: list[Fields] | None = None
     artifacts: dict[str, str] | None = None
@@ -73,7 +73,8 @@ class Record(BaseModel):
 
     @property
     def warnings(self) -> list[str]:
-        """What the adapter wants the operator told. In any other form, the field is its own."""
+        """The adapter's `warnings` for the operator. Unless that is a list, it is an ordinary
+        field."""
         given = self.private.get("warnings")
         return [text for text in given if isinstance(text, str)] if isinstance(given, list) else []
 
@@ -102,6 +103,6 @@ class UnitEntry(BaseModel):
 
 
 def warnings_of(entries: Iterable[UnitEntry]) -> list[str]:
-    """An epoch's first few, so that a talkative adapter cannot swell the run's summary."""
+    """An epoch's first few distinct warnings, so that an adapter cannot bloat the run's summary."""
     texts = (text for entry in entries for record in entry.records for text in record.warnings)
     return [*dict.fromkeys(text[:_LONGEST_WARNING] for text in texts)][:_MOST_WARNINGS]

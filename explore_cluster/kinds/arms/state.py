@@ -15,7 +15,7 @@ from explore_cluster.runs.tracks import Checkpoint
 
 
 class Snapshot(BaseModel):
-    """What a replicate goes back to, when the epochs that followed are given back."""
+    """The state before a run of failing epochs, which is restored if a resume refunds them."""
 
     epoch: int
     seconds: float
@@ -26,7 +26,7 @@ class Snapshot(BaseModel):
     taken_specs: list[str]
 
 
-class ArmState(BaseModel):
+class ReplicateState(BaseModel):
     totals: Totals = Field(default_factory=Totals)
     worker_minutes: float = 0
     seconds: float = 0
@@ -34,21 +34,22 @@ class ArmState(BaseModel):
     barren_epochs: int = 0
     failing_epochs: int = 0
     failing_records: int = 0
-    """The errors of those epochs, once one of them has run whole."""
+    """The error records of the failing epochs, counted from the first that was not cut short."""
     last_error: str | None = None
     before_failures: Snapshot | None = None
     given_back: list[int] = []
-    """The epochs that an outage took. They keep their records, and count against no limit."""
+    """Epochs lost to an outage and refunded. They keep their records, and count against no
+    limit."""
     given_back_errors: int = 0
     cut_short: bool = False
-    """The deadline fell in the last epoch."""
+    """Whether the last epoch skipped items, because of a deadline or a cap."""
     router: Router = Field(default_factory=Router)
     adaptive: Adaptive = Field(default_factory=Adaptive)
     taken_specs: list[str] = []
     sample_keys: dict[str, list[str]] = {}
 
     @classmethod
-    def of(cls, checkpoint: Checkpoint, history: History) -> "ArmState":
+    def of(cls, checkpoint: Checkpoint, history: History) -> "ReplicateState":
         with reading(history.checkpoint_path):
             return cls.model_validate(checkpoint.state or {})
 
@@ -57,7 +58,8 @@ class ArmState(BaseModel):
         return Snapshot(epoch=epoch, **copy.deepcopy(kept))
 
     def give_back(self, last_epoch: int) -> None:
-        """Undo what the failing epochs used up, and what the planner learnt from them."""
+        """Refund the failing epochs: restore the budget and the planner's state from before
+        them."""
         first = last_epoch - self.failing_epochs + 1  # Older checkpoints have no snapshot.
         if before := self.before_failures:
             first = before.epoch + 1
@@ -76,7 +78,7 @@ class SeedSketch(BaseModel):
 
 
 class EpochNotes(BaseModel):
-    """A plan's notes."""
+    """What an arm saves in `Plan.notes` in order to fold the epoch."""
 
     refused: list[tuple[int, UnitEntry]] = []
     """Entries that needed no unit, each with its place in fold order."""
@@ -86,7 +88,7 @@ class EpochNotes(BaseModel):
     sources: list[Draw] = []
     """For `adaptive`, the seeds that were listed."""
     families: dict[str, SeedSketch] = {}
-    """For frontier requests, each family's first seed."""
+    """A sketch of each family's first seed, for the frontier requests file."""
     warnings: list[str] = []
 
 

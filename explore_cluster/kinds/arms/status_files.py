@@ -7,7 +7,7 @@ from pydantic_core import to_json
 from explore_cluster.base.files import as_file_name, write_atomically
 from explore_cluster.kinds.arms.catalog import Spec, WatchedCatalog
 from explore_cluster.kinds.arms.records import UnitEntry
-from explore_cluster.kinds.arms.state import ArmState, SeedSketch
+from explore_cluster.kinds.arms.state import ReplicateState, SeedSketch
 from explore_cluster.runs.storage.directory import RunDirectory
 
 _SAMPLE_SIZE = 24
@@ -15,7 +15,7 @@ _LONGEST_SAMPLE = 500
 
 
 class StatusFiles:
-    """They stand in `folder`, which is the run directory itself when there is one replicate."""
+    """Writes them in `folder`, which is the run directory itself when there is one replicate."""
 
     def __init__(self, directory: RunDirectory, folder: str, arm: str, replicate: int) -> None:
         self._directory, self._folder, self._arm = directory, folder, arm
@@ -38,13 +38,16 @@ def sample_keys(samples: dict[str, list[str]], entries: Sequence[UnitEntry]) -> 
 
 
 def frontier_requests(
-    state: ArmState,
+    state: ReplicateState,
     epoch: int,
     families: Mapping[str, SeedSketch],
     pending: Mapping[str, list[Spec]],
     catalog: WatchedCatalog | None,
 ) -> dict[str, object]:
-    """What to write next, as of the boundary of `epoch`. Gains are those of the epoch after it."""
+    """The file that tells people and agents which families most need new specs.
+
+    It is as of the boundary of `epoch`, with the gains of the next epoch.
+    """
     return {
         "epoch": epoch,
         "total_seen_keys": state.totals.seen_keys,

@@ -1,11 +1,11 @@
-"""When an arm plans no more, and what it must remember of each epoch to know."""
+"""The rules that stop an arm, and the state that they need from each epoch."""
 
 from collections.abc import Sequence
 
 from explore_cluster.base.text import count
 from explore_cluster.kinds.arms.experiment import Arm
 from explore_cluster.kinds.arms.records import Record, UnitEntry
-from explore_cluster.kinds.arms.state import ArmState
+from explore_cluster.kinds.arms.state import ReplicateState
 from explore_cluster.runs.outages import ends_in_outage
 from explore_cluster.runs.tracks import Stop
 
@@ -26,7 +26,9 @@ def only_errors(entries: Sequence[UnitEntry]) -> list[Record]:
     return errors
 
 
-def note_epoch(state: ArmState, arm: Arm, entries: Sequence[UnitEntry], seconds: float) -> None:
+def note_epoch(
+    state: ReplicateState, arm: Arm, entries: Sequence[UnitEntry], seconds: float
+) -> None:
     records = [record for entry in entries for record in entry.records]
     ran = [record for record in records if record.execution_status != "skipped"]
     state.cut_short = len(ran) < len(records)
@@ -47,12 +49,13 @@ def note_epoch(state: ArmState, arm: Arm, entries: Sequence[UnitEntry], seconds:
 
 
 def is_beyond_last(arm: Arm, epoch: int) -> bool:
-    """Such an epoch only makes up for what a cap, since raised, made the last ones skip."""
+    """Whether the epoch is past `max_epochs`. Such an epoch runs only the items that a spend cap
+    skipped, after the cap was raised."""
     return epoch > (arm.max_epochs or epoch)
 
 
 def reason_to_stop(
-    state: ArmState, arm: Arm, title: str, epoch: int, seconds: float
+    state: ReplicateState, arm: Arm, title: str, epoch: int, seconds: float
 ) -> Stop | None:
     """Why this epoch should not be planned, if it should not."""
     left = arm.budget_minutes * 60 - seconds
@@ -73,8 +76,9 @@ def reason_to_stop(
     return None
 
 
-def conclusion(state: ArmState, arm: Arm, title: str, epochs: int, stop: Stop) -> Stop:
-    """However an arm stops, it fails if no item had a result, or if it ended in an outage."""
+def conclusion(state: ReplicateState, arm: Arm, title: str, epochs: int, stop: Stop) -> Stop:
+    """The final stop: `stop`, or a failure if no item had a result or the arm ended in an
+    outage."""
     totals = state.totals
     if stop.outage or state.last_error is None:
         return stop
@@ -82,16 +86,16 @@ def conclusion(state: ArmState, arm: Arm, title: str, epochs: int, stop: Stop) -
         return _outage(state, title)
     if state.failing_epochs >= arm.persistent_failure_epochs:
         return _outage(state, title)
-    if arm.persistent_failure_epochs > _USUAL_FAILING_EPOCHS:  # Its owner expects such epochs.
+    if arm.persistent_failure_epochs > _USUAL_FAILING_EPOCHS:  # The user expects such epochs.
         return stop
-    # The errors of outages that were given back say nothing of how often items fail.
+    # Errors from refunded outages say nothing of how often items fail.
     errors, records = (
         n - state.given_back_errors for n in (totals.error_count, totals.record_count)
     )
     return _outage(state, title) if ends_in_outage(state.failing_records, errors, records) else stop
 
 
-def _outage(state: ArmState, title: str) -> Stop:
+def _outage(state: ReplicateState, title: str) -> Stop:
     epochs, before = state.failing_epochs, state.before_failures
     span = f" for {count(epochs, 'epoch')}{' in a row' if epochs > 1 else ''}" if epochs else ""
     return Stop(

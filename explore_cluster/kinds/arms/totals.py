@@ -96,7 +96,7 @@ class Totals:
         return sum(family.covered_at_minute is not None for family in self.families.values())
 
     def add(self, entries: Iterable[UnitEntry], new_keys: int, minute: float) -> None:
-        """Count an epoch whose records have their credit."""
+        """Add an epoch whose records the ledger has already credited."""
         self.seen_keys += new_keys
         for entry in entries:
             self.execution_metrics.add(entry.records)

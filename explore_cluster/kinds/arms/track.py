@@ -14,12 +14,12 @@ from explore_cluster.kinds.arms import status_files, stopping, variants
 from explore_cluster.kinds.arms.adapter import Adapter
 from explore_cluster.kinds.arms.catalog import Catalog, Spec, WatchedCatalog
 from explore_cluster.kinds.arms.experiment import ArmsExperiment, replicate_folder
-from explore_cluster.kinds.arms.groups import Draft
+from explore_cluster.kinds.arms.groups import UnitDraft
 from explore_cluster.kinds.arms.items import Item, text_of
 from explore_cluster.kinds.arms.ledger import RedisLedger, claims_of, credit
 from explore_cluster.kinds.arms.planners import built_in
 from explore_cluster.kinds.arms.records import Record, UnitEntry, warnings_of
-from explore_cluster.kinds.arms.state import ArmState, EpochNotes, EpochSummary, SeedSketch
+from explore_cluster.kinds.arms.state import EpochNotes, EpochSummary, ReplicateState, SeedSketch
 from explore_cluster.kinds.arms.totals import CurvePoint
 from explore_cluster.kinds.arms.unit_builder import UnitBuilder, entries_of
 from explore_cluster.runs.storage.directory import RunDirectory
@@ -72,18 +72,20 @@ class ArmTrack:
             max_attempts=experiment.max_attempts,
             halt_on_failure=policy == "fatal",
         )
-        self._maker = UnitBuilder(experiment, run, key, replicate, policy, context.adapter.grouped)
+        self._unit_builder = UnitBuilder(
+            experiment, run, key, replicate, policy, context.adapter.grouped
+        )
         self._history = History(context.directory, self.folder)
         self._ledger = RedisLedger(context.lease, self.folder, self._past_claims)
         self._status_files = status_files.StatusFiles(
             context.directory, self.folder if several else ".", key, replicate
         )
-        self._state, self._epoch = ArmState(), 0
+        self._state, self._epoch = ReplicateState(), 0
         self._families: dict[str, SeedSketch] = {}
         self._seedless: set[str] = set()
 
     def restore(self, checkpoint: Checkpoint) -> None:
-        self._state, self._epoch = ArmState.of(checkpoint, self._history), checkpoint.epoch
+        self._state, self._epoch = ReplicateState.of(checkpoint, self._history), checkpoint.epoch
         if checkpoint.stop and checkpoint.stop.reason == stopping.PERSISTENT_FAILURE:
             self._state.give_back(checkpoint.epoch)  # Whoever resumes may have mended the cause.
 
@@ -107,7 +109,8 @@ class ArmTrack:
         if not seeds:
             return stopping.NO_SEEDS
         if stopping.is_beyond_last(self._arm, counted):
-            drawn = self._arm.planner == "adaptive"  # It owes no seed a turn.
+            # `adaptive` need not run every seed, so skipped seeds are not made up.
+            drawn = self._arm.planner == "adaptive"
             seeds = [] if pending or drawn else self._skipped_last(seeds)
             if not seeds:
                 return stopping.MAX_EPOCHS
@@ -119,7 +122,7 @@ class ArmTrack:
             if draft.refusal:
                 entry = self._refused(epoch, draft.refusal, draft.members[0])
                 notes.refused.append((place, entry))
-        units = self._maker.units(counted, drafts)
+        units = self._unit_builder.units(counted, drafts)
         return Plan(
             epoch=epoch,
             planned_at=seconds,
@@ -133,7 +136,7 @@ class ArmTrack:
         entries = entries_of(epoch_results, notes)
         if not state.failing_epochs and stopping.only_errors(entries):
             state.before_failures = state.snapshot(self._epoch)
-        paid = credit(self._ledger, epoch, entries, probed=self._arm.planner != "sweep")
+        paid = credit(self._ledger, epoch, entries, for_router=self._arm.planner != "sweep")
         state.totals.add(entries, paid.new_keys, minute)
         state.worker_minutes += (self._arm.worker_count or epoch_results.slots) * (
             minute - state.seconds / 60
@@ -143,7 +146,7 @@ class ArmTrack:
             state, self._arm, entries, epoch_results.seconds - epoch_results.plan.planned_at
         )
         if self._arm.planner != "sweep":
-            state.router.learn(paid.probes)
+            state.router.learn(paid.samples)
             state.taken_specs += (choice.spec_id for choice in notes.choices)
             status_files.sample_keys(state.sample_keys, entries)
         if self._arm.planner == "adaptive":
@@ -178,9 +181,9 @@ class ArmTrack:
         )
 
     def _counted(self, epoch: int) -> int:
-        """The number by which the adapter, seeds and limits know an epoch.
+        """The epoch's number without refunded epochs, as the adapter, seeds and limits see it.
 
-        So epochs that were given back are repeated with the items and seeds that they had.
+        Refunded epochs are thus repeated with the same items and seeds.
         """
         return epoch - len(self._state.given_back)
 
@@ -203,7 +206,7 @@ class ArmTrack:
         items: list[Item],
         earlier: list[EpochNotes],
         notes: EpochNotes,
-    ) -> list[Draft]:
+    ) -> list[UnitDraft]:
         grouped = self._context.adapter.grouped
         if self._arm.planner == "sweep":
             return built_in.sweep(seeds, items, grouped=grouped)
@@ -223,7 +226,7 @@ class ArmTrack:
     def _variants(
         self, epoch: int, seeds: list[Item], earlier: list[EpochNotes], notes: EpochNotes
     ) -> list[Item]:
-        """The epoch's variants. A spec that does not compile keeps its place as a flawed one."""
+        """The epoch's variants. A spec that does not compile becomes an item with a `flaw`."""
         if self._arm.planner == "sweep":
             return []
         for seed in seeds:

@@ -8,7 +8,7 @@ from pydantic import ValidationError
 from explore_cluster.base.seeds import derived_seed
 from explore_cluster.fleet.protocol.units import MAX_NAME, Result, Unit, label_of, private_key
 from explore_cluster.kinds.arms.experiment import ArmsExperiment, Policy, replicate_folder
-from explore_cluster.kinds.arms.groups import Draft
+from explore_cluster.kinds.arms.groups import UnitDraft
 from explore_cluster.kinds.arms.items import (
     JOB,
     MAX_TIMEOUT_SECONDS,
@@ -40,11 +40,11 @@ class UnitBuilder:
         self._folder = replicate_folder(arm, replicate)
         self._scope = f"{run}/{self._folder}"
 
-    def units(self, epoch: int, drafts: Sequence[Draft]) -> list[Unit]:
+    def units(self, epoch: int, drafts: Sequence[UnitDraft]) -> list[Unit]:
         repeats: Counter[str] = Counter()
         return [self._unit(epoch, draft, repeats) for draft in drafts if draft.refusal is None]
 
-    def _unit(self, epoch: int, draft: Draft, repeats: Counter[str]) -> Unit:
+    def _unit(self, epoch: int, draft: UnitDraft, repeats: Counter[str]) -> Unit:
         experiment, first = self._experiment, draft.members[0]
         group = self._group_id(epoch, first.identity.item_id, repeats) if self._grouped else None
         keys: set[str] = set()

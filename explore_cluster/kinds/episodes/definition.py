@@ -1,4 +1,4 @@
-"""An episodes file, as the boundary loop takes it."""
+"""Loads an episodes file, checks its robot and library, and builds its track."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -112,7 +112,7 @@ def gather_robot_code(
 
 
 def _check_metaworld(robot: RobotTable, tasks: Sequence[str]) -> None:
-    """Neither module needs the simulator, which only the nodes must have."""
+    """Check tasks and options. The modules that it loads do not need the simulator installed."""
     known: Mapping[str, str] = load_plugin(f"{_METAWORLD}.tasks:INSTRUCTIONS")
     for task in tasks:
         if task not in known:

@@ -1,4 +1,4 @@
-"""The episodes file."""
+"""The model of the episodes file, and which fields a resume may change."""
 
 from collections import Counter
 from typing import Annotated, Self, TypeVar
@@ -55,7 +55,7 @@ class ScriptTable(Options):
     """Given in order, in each episode. After the last, every reply is `<finish>`."""
 
     verifier_replies: list[str] = []
-    """The same, for the verifier. After the last, it says YES."""
+    """Replies for the verifier, given in order. After the last, it says YES."""
 
     replay: _Path | None = None
     """An episode's folder, or a run directory in which each episode finds its own recording."""

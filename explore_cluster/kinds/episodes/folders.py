@@ -48,7 +48,7 @@ def folder_of(task: str, seed: int) -> str:
 def write_folder(
     directory: RunDirectory, manifest: EpisodeManifest, delivery: EpisodeDelivery
 ) -> dict[str, str]:
-    """Returns each file's seal. Whatever an earlier try left is replaced."""
+    """Write an episode's folder in place of any earlier one. Returns each file's SHA-256."""
     folder = directory / folder_of(manifest.task, manifest.seed)
     if folder.exists():
         shutil.rmtree(folder)

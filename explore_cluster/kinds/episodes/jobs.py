@@ -22,7 +22,7 @@ FileName = Annotated[str, StringConstraints(pattern=r"^(trace\.json|frames/[\w%-
 
 
 class Settings(BaseModel):
-    """The handler's, for a whole run."""
+    """What the episode handler is given once for a whole run."""
 
     robot: RobotTable
     options: EpisodeOptions
@@ -43,13 +43,14 @@ class EpisodeJob(BaseModel):
 class EpisodeDelivery(BaseModel):
     summary: EpisodeSummary
     files: dict[FileName, str] = {}
-    """The name that each file of the episode's folder was kept under."""
+    """For each file of the episode's folder, its name among the run's artifacts."""
     bad_setup: bool = False
-    """The summary's error is in the experiment or on the node, and would meet any episode."""
+    """Whether the error lies in the experiment or on the node, so that any episode would fail."""
 
 
 def unit_timeout(options: EpisodeOptions, tables: Iterable[Hosted | Script]) -> float:
-    """A unit that times out leaves no record of why, so the episode's own limits come first."""
+    """A timeout longer than the episode's own limits, since a killed unit leaves no record of
+    why."""
     hosted = (each for each in tables if isinstance(each, Hosted))
     last_call = max((each.retry_seconds + each.timeout_seconds for each in hosted), default=0)
     return options.max_minutes * 60 + last_call + _STARTING_SECONDS

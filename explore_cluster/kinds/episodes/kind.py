@@ -1,4 +1,4 @@
-"""Robot episodes, as the rest of the product sees them."""
+"""The `Kind` for runs of robot episodes."""
 
 from explore_cluster.fleet.protocol.built_ins import BuiltInHandler, BuiltInPlugin, BuiltIns, Device
 from explore_cluster.runs.kind import Kind

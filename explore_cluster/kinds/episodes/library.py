@@ -29,7 +29,7 @@ class Library(BaseModel):
 
     @classmethod
     def of(cls, tree: Mapping[str, Path]) -> Self:
-        """From where the content of each relative path is. Files of no part are left out."""
+        """Read a library from a map of relative names to files. Files of no part are left out."""
         tree = {name: tree[name] for name in sorted(tree) if part_of(name)}
         if sum(path.stat().st_size for path in tree.values()) > MAX_LIBRARY_MIB * 2**20:
             raise InputError(f"the library is over the limit of {MAX_LIBRARY_MIB} MiB; trim it")

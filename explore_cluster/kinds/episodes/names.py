@@ -6,7 +6,7 @@ Privilege = Literal["scene", "expert", "segment", "rollout"]
 """A way to read a simulator's own state."""
 
 POLICY_ROLE = "policy:"
-"""Followed by a policy's name, the role of its plug-in."""
+"""The prefix of the role of a policy's plug-in. The policy's name follows it."""
 
 
 def address_of(robot: str) -> str:

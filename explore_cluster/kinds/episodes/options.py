@@ -46,7 +46,8 @@ class EpisodeOptions(Options):
     """How many of its earlier turns the model sees. More cost more tokens."""
 
     max_frames: int = Field(default=24, ge=0, le=200)
-    """How many times the cameras are recorded within programs. They also are after each turn."""
+    """The most times that the cameras are recorded during programs. They are also recorded after
+    each turn."""
 
     hand_speed: float = Field(default=0.25, gt=0, le=2)
     """The mean speed of a motion that names none, in m/s."""

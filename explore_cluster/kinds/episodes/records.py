@@ -29,7 +29,8 @@ class Event(BaseModel):
 
 
 class Execution(BaseModel):
-    """One motion, as the kernel reported it. A program could forge this, but not a summary."""
+    """One motion, as the kernel reported it. A program could forge this, but not an
+    `EpisodeSummary`."""
 
     skill: _Name
     parameters: _Text
@@ -53,12 +54,12 @@ class ServiceCall(BaseModel):
 
 class Turn(BaseModel):
     reply: str
-    """The model's, whole."""
+    """The model's whole reply."""
     tag: Literal["python", "verify", "finish"] | None = None
     content: str = ""
-    """What stood in the tag."""
+    """The text inside the tag."""
     status: str | None = None
-    """The program's: `ok`, `error`, `escalated`, `episode_ended` or `finished`."""
+    """How the program ended: `ok`, `error`, `escalated`, `episode_ended` or `finished`."""
     stdout: str = ""
     error: str | None = None
     executions: list[Execution] = []
@@ -66,7 +67,7 @@ class Turn(BaseModel):
     report: str = ""
     """What the model was told next."""
     tick: int = 0
-    """At its end."""
+    """The robot's tick at the end of the turn."""
 
 
 class Frame(BaseModel):
@@ -102,7 +103,7 @@ class EpisodeSummary(BaseModel):
     service_calls: int = 0
     tokens: Tokens = Tokens()
     cost_usd: float = 0
-    """Of the replies that came. The run's spend also counts the attempts that failed."""
+    """The cost of the replies that arrived. The run's spend also counts failed attempts."""
     unpriced_calls: int = 0
     seconds: float = 0
     model_seconds: float = 0

@@ -1,4 +1,4 @@
-"""What the epochs of a run of episodes hold, and what its checkpoint does."""
+"""What a run of episodes stores in its epoch files and its checkpoint."""
 
 from typing import Self
 

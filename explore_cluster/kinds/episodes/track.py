@@ -29,7 +29,7 @@ from explore_cluster.runs.tracks import Checkpoint, EpochResults, Folded, Plan, 
 
 _LARGEST_EPOCH = 8
 _EPISODES_ON_TRIAL = 32
-"""How many may be in flight until one has a score, so that a broken run stops soon."""
+"""The most episodes in flight before any has a score, so that a broken run stops soon."""
 _MOST_FAILURES_IN_A_ROW = 10
 _DONE = Stop(reason="all_episodes_run", final=True)
 
@@ -122,7 +122,11 @@ class EpisodesTrack:
         self._context.on_boundary(EpisodesBoundary(epoch=self._epoch, episodes=summaries))
 
     def _next_positions(self, pending: Sequence[Plan]) -> list[int]:
-        """Each episode is on disk as soon as it ends, unless there are many to keep in flight."""
+        """The grid positions of the next epoch, starting with episodes that must run again.
+
+        An epoch has one episode, which is then saved as soon as it ends, unless it must have more
+        to keep enough of them in flight.
+        """
         taken = {position for plan in pending for position in positions_of(plan)}
         due = sorted({*self._state.owed, *self._again} - taken)
         fresh = range(max(self._state.reached, max(taken, default=-1) + 1), self._experiment.size)
@@ -192,7 +196,7 @@ def positions_of(plan: Plan) -> list[int]:
 
 
 def _delivery(result: Result, task: str, seed: int) -> EpisodeDelivery:
-    """A runner that died, or whose answer makes no sense, is a failure of the infrastructure."""
+    """Read a unit's result. A dead runner or an unreadable answer is an infrastructure error."""
     try:
         delivery = EpisodeDelivery.model_validate_json(result.body)
     except ValidationError:

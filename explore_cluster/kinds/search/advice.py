@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from explore_cluster.base.text import count, precise, shortened
 from explore_cluster.kinds.search.experiment import MAX_IN_FLIGHT, SearchExperiment
-from explore_cluster.kinds.search.scoring.scores import Report
+from explore_cluster.kinds.search.scoring.scores import ScoreReport
 
 _LONGEST_ERROR = 200
 _MISSING = re.compile(
@@ -27,7 +27,7 @@ def with_remedy(error: str) -> str:
     return error
 
 
-def on_slots(experiment: SearchExperiment, seed: Report, slots: int) -> Iterator[str]:
+def on_slots(experiment: SearchExperiment, seed: ScoreReport, slots: int) -> Iterator[str]:
     cells, in_flight = len(seed.cells), experiment.iterations_in_flight
     idle = slots - cells * in_flight
     if idle > 0 and in_flight < min(MAX_IN_FLIGHT, experiment.last_iteration):
@@ -39,7 +39,7 @@ def on_slots(experiment: SearchExperiment, seed: Report, slots: int) -> Iterator
         )
 
 
-def on_seed(seed: Report) -> Iterator[str]:
+def on_seed(seed: ScoreReport) -> Iterator[str]:
     """OpenEvolve's evaluators catch a missing package or compiler, and score it as 0."""
     for cell in seed.cells:
         said = (line for line in cell.feedback.splitlines() if line.startswith("error: "))

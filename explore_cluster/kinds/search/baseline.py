@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from explore_cluster.kinds.search.index import BASELINE, Index, Step
+from explore_cluster.kinds.search.index import BASELINE, SearchIndex, Step
 from explore_cluster.kinds.search.proposal_pool import ProposerSetup
 from explore_cluster.kinds.search.track import ITERATIONS, SearchContext, SearchTrack
 from explore_cluster.runs.tracks import Checkpoint, Folded, Stop
@@ -14,18 +14,22 @@ class BaselineTrack(SearchTrack):
     folder = title = BASELINE
 
     def __init__(
-        self, context: SearchContext, index: Index, supplier: ProposerSetup, search: Index
+        self,
+        context: SearchContext,
+        index: SearchIndex,
+        proposer: ProposerSetup,
+        search: SearchIndex,
     ) -> None:
-        super().__init__(context, index, supplier)
+        super().__init__(context, index, proposer)
         self._search, self._may_begin = search, False
 
     def announce(self, folded: Folded) -> None:
         """The caller hears only of the search."""
 
-    def _next(self, flying: Sequence[Step]) -> Step | Stop | None:
+    def _next(self, pending_steps: Sequence[Step]) -> Step | Stop | None:
         if not self._may_begin:
             return Stop(reason="search_unfinished")
-        return super()._next(flying)
+        return super()._next(pending_steps)
 
     def restore(self, checkpoint: Checkpoint) -> None:
         super().restore(checkpoint)
@@ -35,5 +39,5 @@ class BaselineTrack(SearchTrack):
     def _reason_to_stop(self, iteration: int) -> Stop | None:
         return ITERATIONS if iteration >= len(self._search.members) else None
 
-    def _after_search(self, stop: Stop, flying: Sequence[Step]) -> Stop:
+    def _after_search(self, stop: Stop, pending_steps: Sequence[Step]) -> Stop:
         return stop

@@ -54,8 +54,8 @@ class CandidateStore:
         if tree:
             tree.write(self.path(iteration, "source"))
         if proposal.invalid:
-            rejection = InvalidProposal(reason=proposal.invalid, evidence=proposal.evidence)
-            write_stored(self.path(iteration, ERROR), rejection)
+            invalid = InvalidProposal(reason=proposal.invalid, evidence=proposal.evidence)
+            write_stored(self.path(iteration, ERROR), invalid)
             proposal = proposal.model_copy(update={"evidence": ""})
         write_stored(self.path(iteration, PROPOSAL), proposal)
 

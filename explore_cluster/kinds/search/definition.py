@@ -11,7 +11,7 @@ from explore_cluster.fleet.protocol.code import gather
 from explore_cluster.kinds.search import proposer_code, resume_policy, seeds
 from explore_cluster.kinds.search.baseline import BaselineTrack
 from explore_cluster.kinds.search.experiment import SearchExperiment
-from explore_cluster.kinds.search.index import BASELINE, CONTENTS, EVALUATOR, SEARCH, Index
+from explore_cluster.kinds.search.index import BASELINE, CONTENTS, EVALUATOR, SEARCH, SearchIndex
 from explore_cluster.kinds.search.loading import located, read_fields
 from explore_cluster.kinds.search.population import Outcome
 from explore_cluster.kinds.search.proposal_pool import ProposerSetup, proposal_of
@@ -20,7 +20,7 @@ from explore_cluster.kinds.search.proposers.literals import literals_of
 from explore_cluster.kinds.search.proposers.model import ModelProposer
 from explore_cluster.kinds.search.proposers.mutate import mutate
 from explore_cluster.kinds.search.proposers.python import PythonProposer
-from explore_cluster.kinds.search.proposers.request import Offer, ProposalRequest, Propose
+from explore_cluster.kinds.search.proposers.request import ProposalRequest, ProposalResult, Propose
 from explore_cluster.kinds.search.scoring.grid import Grid
 from explore_cluster.kinds.search.scoring.scorers import scoring_of
 from explore_cluster.kinds.search.scoring.tasks import digest_of_suite, read_suite
@@ -128,18 +128,20 @@ class PreparedSearch:
         if files := definition.grid.scoring.files:
             files.write(directory / EVALUATOR, durable=False)  # A resume writes them again.
         context = SearchContext(definition.grid, lease, limiter, definition.on_boundary, restarts)
-        index = self._seeded(Index(directory, SEARCH, experiment))
+        index = self._seeded(SearchIndex(directory, SEARCH, experiment))
         search = SearchTrack(context, index, self._proposer)
         if not (experiment.wants_baseline and literals_of(definition.seed, self._bounds)):
             return [[search]]
-        beside = self._seeded(Index(directory, BASELINE, experiment))
+        baseline = self._seeded(SearchIndex(directory, BASELINE, experiment))
         proposer = ProposerSetup("mutate", mutate, self._bounds, self._proposer.parents)
-        return [[search], [BaselineTrack(context, beside, proposer, index)]]
+        return [[search], [BaselineTrack(context, baseline, proposer, index)]]
 
-    def _seeded(self, index: Index) -> Index:
+    def _seeded(self, index: SearchIndex) -> SearchIndex:
         if not index.candidate_store.has(0):
             seed = self._definition.seed
-            index.candidate_store.put(proposal_of(Offer(seed, summary="the seed"), 0, "seed"), seed)
+            index.candidate_store.put(
+                proposal_of(ProposalResult(seed, summary="the seed"), 0, "seed"), seed
+            )
         return index
 
     def _proposers_models(self) -> list[str]:
@@ -159,7 +161,7 @@ class PreparedSearch:
         elif kind == "command":
             propose = CommandProposer(options, folder, self._bounds.seed, experiment.max_attempts)
         elif kind == "python":
-            gather(folder, {"proposer": str(options.plugin)}, (), ())  # It says if there is none.
+            gather(folder, {"proposer": str(options.plugin)}, (), ())  # Raises if it is missing.
             propose = PythonProposer(options, folder, experiment.models)
         elif not literals_of(self._bounds.seed, self._bounds):
             raise InputError(
@@ -170,6 +172,6 @@ class PreparedSearch:
             kind, propose, self._bounds, options.parents, takes_turns=kind == "model"
         )
 
-    def _variant(self, request: ProposalRequest) -> Offer:
+    def _variant(self, request: ProposalRequest) -> ProposalResult:
         name, tree = self._definition.variants[request.iteration - 1]
-        return Offer(tree, summary=name)
+        return ProposalResult(tree, summary=name)

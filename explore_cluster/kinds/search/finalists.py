@@ -13,7 +13,7 @@ from explore_cluster.kinds.search.gain import Gain
 from explore_cluster.kinds.search.gates import Evidence, GateResult
 from explore_cluster.kinds.search.population import Member, leaders, rank_of
 from explore_cluster.kinds.search.scoring.scores import (
-    Report,
+    ScoreReport,
     Stage,
     by_task,
     first_failure,
@@ -21,7 +21,7 @@ from explore_cluster.kinds.search.scoring.scores import (
     score_of,
 )
 
-Reports = Callable[[Stage, int], Report | None]
+Reports = Callable[[Stage, int], ScoreReport | None]
 
 
 class Standing(BaseModel):
@@ -59,7 +59,7 @@ class Standing(BaseModel):
         return (self.failure is not None, not self.passed, violation, *lows)
 
 
-class Verdict(BaseModel):
+class SearchVerdict(BaseModel):
     ranking: list[Standing] = []
     """The finalists on the validation split, best first."""
     final: Standing | None = None
@@ -90,29 +90,32 @@ def splits_of(stage: Stage, experiment: SearchExperiment) -> list[Split]:
 
 def decide(
     experiment: SearchExperiment, members: Sequence[Member], reports: Reports
-) -> tuple[Verdict, list[tuple[Stage, int]]]:
+) -> tuple[SearchVerdict, list[tuple[Stage, int]]]:
     """The verdict so far, and the reports that it needs next. With none, it is the last word."""
     by_score = not experiment.scorer.defines_passing
-    contest, verdict = Contest(experiment, members, reports, regress_by_score=by_score), Verdict()
-    if not (leading := contest.leading()):
+    judge, verdict = (
+        FinalistJudge(experiment, members, reports, regress_by_score=by_score),
+        SearchVerdict(),
+    )
+    if not (leading := judge.leading()):
         return verdict, []
-    if owed := contest.owed("validation", leading):
+    if owed := judge.owed("validation", leading):
         return verdict, owed
-    verdict.ranking = contest.ranking({*leading, 0})
-    verdict.seed_validation = contest.seed_standing("validation")
+    verdict.ranking = judge.ranking({*leading, 0})
+    verdict.seed_validation = judge.seed_standing("validation")
     if not (first := verdict.ranking[0]).passed:
         return verdict, []
-    if owed := contest.owed("final", [first.iteration]):
+    if owed := judge.owed("final", [first.iteration]):
         return verdict, owed
-    verdict.final = contest.standing("final", first.iteration)
-    verdict.seed_final = contest.seed_standing("final")
-    verdict.final_gain = contest.gain(first)
+    verdict.final = judge.standing("final", first.iteration)
+    verdict.seed_final = judge.seed_standing("final")
+    verdict.final_gain = judge.gain(first)
     if verdict.final.passed and not _loses_to_the_seed(verdict):
         verdict.champion = verdict.final
     return verdict, []
 
 
-def _loses_to_the_seed(verdict: Verdict) -> bool:
+def _loses_to_the_seed(verdict: SearchVerdict) -> bool:
     """With no test split, a lower score may be the price of a gate or of what is minimized."""
     found, seed = verdict.final_gain, verdict.seed_validation
     if found is None or seed is None or found.verdict != "worse":
@@ -121,7 +124,7 @@ def _loses_to_the_seed(verdict: Verdict) -> bool:
     return found.split == "test" or won_by_score
 
 
-class Contest:
+class FinalistJudge:
     """Measures candidates from their reports."""
 
     def __init__(

@@ -8,25 +8,27 @@ from collections.abc import Iterator, Sequence
 
 from explore_cluster.base.text import precise
 from explore_cluster.kinds.search.experiment import SearchExperiment
-from explore_cluster.kinds.search.finalists import Contest, Reports, Standing, Verdict
+from explore_cluster.kinds.search.finalists import FinalistJudge, Reports, SearchVerdict, Standing
 from explore_cluster.kinds.search.population import Member, rank_of
 
 
-def verdict(experiment: SearchExperiment, members: Sequence[Member], reports: Reports) -> Verdict:
-    contest = Contest(experiment, members, reports, regress_by_score=False)
-    found = Verdict(
-        ranking=contest.ranking(contest.leading()),
-        seed_validation=contest.seed_standing("validation"),
+def verdict(
+    experiment: SearchExperiment, members: Sequence[Member], reports: Reports
+) -> SearchVerdict:
+    judge = FinalistJudge(experiment, members, reports, regress_by_score=False)
+    found = SearchVerdict(
+        ranking=judge.ranking(judge.leading()),
+        seed_validation=judge.seed_standing("validation"),
     )
     if not (found.ranking and (first := found.ranking[0]).passed):
         return found
-    found.final = contest.standing("final", first.iteration)
-    found.seed_final = contest.seed_standing("final")
-    found.final_gain = contest.gain(first)
+    found.final = judge.standing("final", first.iteration)
+    found.seed_final = judge.seed_standing("final")
+    found.final_gain = judge.gain(first)
     found.champion = found.final if found.final.passed else None
     if found.champion and first.iteration:
         by_score = not experiment.scorer.defines_passing
-        today = Contest(experiment, members, reports, regress_by_score=by_score)
+        today = FinalistJudge(experiment, members, reports, regress_by_score=by_score)
         if against := "; ".join(_against(found, found.champion, members[0], today)):
             found.doubts = [
                 f"An earlier version named {first.candidate_id} champion, but the search's own "
@@ -35,7 +37,9 @@ def verdict(experiment: SearchExperiment, members: Sequence[Member], reports: Re
     return found
 
 
-def _against(found: Verdict, champion: Standing, seed: Member, today: Contest) -> Iterator[str]:
+def _against(
+    found: SearchVerdict, champion: Standing, seed: Member, today: FinalistJudge
+) -> Iterator[str]:
     first, rival = found.ranking[0], found.seed_validation
     for own, seeds in [(champion, found.seed_final), (first, rival)]:
         if seeds and rank_of(own.mean_score) < rank_of(seeds.mean_score):

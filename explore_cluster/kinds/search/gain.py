@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from explore_cluster.base.statistics import t_test
 from explore_cluster.kinds.search.experiment import Split
-from explore_cluster.kinds.search.scoring.scores import Report
+from explore_cluster.kinds.search.scoring.scores import ScoreReport
 
 LEVEL = 0.95
 _ENOUGH_TO_AGREE = 3
@@ -32,7 +32,12 @@ class Gain(BaseModel):
 
 
 def measure(
-    candidate: Report, seed: Report, split: Split, *, led: bool, is_noisy: Callable[[], bool]
+    candidate: ScoreReport,
+    seed: ScoreReport,
+    split: Split,
+    *,
+    led: bool,
+    is_noisy: Callable[[], bool],
 ) -> Gain:
     """One or two samples can agree by luck, so two facts from earlier stages must back them.
 
@@ -60,7 +65,7 @@ def measure(
     return gain
 
 
-def shows_noise(reports: Iterable[Report]) -> bool:
+def shows_noise(reports: Iterable[ScoreReport]) -> bool:
     """Whether these reports, of one tree, have two scores for one task and profile."""
     scores = defaultdict(set)
     for cell in (cell for report in reports for cell in report.cells):
@@ -70,7 +75,7 @@ def shows_noise(reports: Iterable[Report]) -> bool:
 
 
 def _differences(
-    candidate: Report, seed: Report, split: Split
+    candidate: ScoreReport, seed: ScoreReport, split: Split
 ) -> dict[str, dict[int, list[float]]]:
     """By task and attempt, one for each profile."""
     before = {cell.position: cell.score for cell in seed.of(split)}

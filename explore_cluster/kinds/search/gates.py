@@ -11,8 +11,8 @@ from explore_cluster.base.statistics import bootstrap_interval, wilson_interval
 from explore_cluster.base.text import count
 from explore_cluster.kinds.search.experiment import Gate, SearchExperiment, Split
 from explore_cluster.kinds.search.scoring.scores import (
-    Report,
     ScoredCell,
+    ScoreReport,
     by_task,
     pass_rate,
     score_of,
@@ -52,9 +52,9 @@ class GateResult(BaseModel):
 class Evidence:
     """What a candidate is judged on."""
 
-    report: Report
+    report: ScoreReport
     source_bytes: int
-    seed_report: Report | None
+    seed_report: ScoreReport | None
     regress_by_score: bool
     """Whether a task regresses when its score falls, or else when its pass rate does."""
 

@@ -14,7 +14,7 @@ from explore_cluster.kinds.search import finalists, first_rules
 from explore_cluster.kinds.search.candidate_store import PROPOSAL, REPORTS, CandidateStore
 from explore_cluster.kinds.search.experiment import SearchExperiment
 from explore_cluster.kinds.search.population import Member, best, candidate_id
-from explore_cluster.kinds.search.scoring.scores import Position, Report, ScoredCell, Stage
+from explore_cluster.kinds.search.scoring.scores import Position, ScoredCell, ScoreReport, Stage
 from explore_cluster.kinds.search.trees import Tree
 from explore_cluster.runs.storage.directory import MANIFEST, RunDirectory, read_stored, reading
 from explore_cluster.runs.storage.history import History
@@ -86,7 +86,7 @@ class SearchState(BaseModel):
         )
 
 
-class Index:
+class SearchIndex:
     def __init__(self, directory: RunDirectory, folder: str, experiment: SearchExperiment) -> None:
         self.folder, self.experiment, self.history = folder, experiment, History(directory, folder)
         self.candidate_store = CandidateStore(
@@ -98,9 +98,9 @@ class Index:
         """Each with its epoch."""
         self.postponed: dict[Step, list[int]] = defaultdict(list)
         self.first_with_tree: dict[str | None, int] = {}
-        self._later_reports: dict[Step, Report] = {}
+        self._later_reports: dict[Step, ScoreReport] = {}
 
-    def load(self, checkpoint: Checkpoint | None = None) -> "Index":
+    def load(self, checkpoint: Checkpoint | None = None) -> "SearchIndex":
         self.checkpoint = checkpoint or self.history.read_checkpoint()
         for epoch in range(1, self.checkpoint.epoch + 1):
             self.add(epoch, self.history.summary(epoch, StepSummary))
@@ -136,15 +136,15 @@ class Index:
         epochs = self.postponed.get(step, ())
         return [cell for epoch in epochs for cell in self.history.entries(epoch, ScoredCell)]
 
-    def report(self, stage: Stage, iteration: int) -> Report | None:
+    def report(self, stage: Stage, iteration: int) -> ScoreReport | None:
         step, name = Step(stage, iteration), REPORTS[stage]
         if step in self._later_reports:
             return self._later_reports[step]
         if step not in self.committed or name not in (seals := self.committed[step][1].seals):
             return None
         check_seal(self.candidate_store.path(iteration, name), seals[name])
-        report = read_stored(Report, self.candidate_store.path(iteration, name))
-        if stage != "search":  # These are few, and the contest asks for them again and again.
+        report = read_stored(ScoreReport, self.candidate_store.path(iteration, name))
+        if stage != "search":  # Finalists' reports are few, and are read many times.
             self._later_reports[step] = report
         return report
 
@@ -153,9 +153,9 @@ class Index:
         check_seal(self.candidate_store.path(iteration, PROPOSAL), seals[PROPOSAL])
         return self.candidate_store.tree(iteration)
 
-    def verdict(self) -> finalists.Verdict:
+    def verdict(self) -> finalists.SearchVerdict:
         if not self.has_finalists(()):
-            return finalists.Verdict()
+            return finalists.SearchVerdict()
         stop = self.checkpoint.stop
         if stop and stop.final and not self.stored_state().seed_is_finalist:
             return first_rules.verdict(self.experiment, self.members, self.report)

@@ -21,7 +21,7 @@ def read_fields(
     origin, folder, fields = read_source(named, overrides)
     with located(f"{origin}: openevolve_config"):
         ignored = import_config(fields, folder, first_release=first_release)
-        if ignored and not first_release:  # That is a second reading, and the first has warned.
+        if ignored and not first_release:  # Else it was read before, with this warning.
             name = fields["openevolve_config"]
             log.warning("These keys of %s are ignored: %s.", name, ", ".join(ignored))
     return origin, folder, fields

@@ -13,7 +13,7 @@ from pydantic import BaseModel
 from explore_cluster.base.text import count, shortened
 from explore_cluster.kinds.search.advice import with_remedy
 from explore_cluster.kinds.search.candidate_store import ERROR, InvalidProposal
-from explore_cluster.kinds.search.index import Index
+from explore_cluster.kinds.search.index import SearchIndex
 from explore_cluster.kinds.search.population import Member
 from explore_cluster.kinds.search.scoring.scores import ScoredCell
 from explore_cluster.runs.storage.directory import read_stored, write_stored
@@ -51,7 +51,7 @@ class _GivenBack(BaseModel):
 
 
 class Outages:
-    def __init__(self, index: Index) -> None:
+    def __init__(self, index: SearchIndex) -> None:
         self._index = index
         self._path = index.history.directory / f"{index.folder}/given-back.json"
         stored = read_stored(_GivenBack, self._path) if self._path.exists() else _GivenBack()
@@ -143,7 +143,7 @@ class Outages:
         return None if has_worked else _Failure("invalid", str(member.reason))
 
 
-def nothing_scored(index: Index) -> bool:
+def nothing_scored(index: SearchIndex) -> bool:
     """With `failed_cells`, a candidate whose every cell failed has a score of 0. That is none."""
     return not any(
         member.score or not all(cell.failure for cell in _cells(index, member))
@@ -152,6 +152,6 @@ def nothing_scored(index: Index) -> bool:
     )
 
 
-def _cells(index: Index, member: Member) -> list[ScoredCell]:
+def _cells(index: SearchIndex, member: Member) -> list[ScoredCell]:
     report = index.report("search", member.iteration)
     return report.cells if report else []

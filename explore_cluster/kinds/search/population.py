@@ -8,7 +8,7 @@ from typing import Literal, TypeVar
 from pydantic import BaseModel
 
 from explore_cluster.kinds.search.scoring.scores import (
-    Report,
+    ScoreReport,
     by_task,
     first_failure,
     mean_metrics,
@@ -74,7 +74,7 @@ class Member(Outcome):
     feedback: str
 
     @classmethod
-    def of(cls, proposal: Proposal, report: Report | None) -> "Member":
+    def of(cls, proposal: Proposal, report: ScoreReport | None) -> "Member":
         cells = report.cells if report else []
         worst = min(cells, key=lambda cell: rank_of(cell.score), default=None)
         return cls(

@@ -13,9 +13,9 @@ from explore_cluster.base.errors import ExploreClusterError, encodable
 from explore_cluster.base.seeds import derived_seed
 from explore_cluster.base.text import count, shortened
 from explore_cluster.kinds.search.bounds import Bounds
-from explore_cluster.kinds.search.index import Index
+from explore_cluster.kinds.search.index import SearchIndex
 from explore_cluster.kinds.search.population import Member, Proposal, best, pareto_parent
-from explore_cluster.kinds.search.proposers.request import Offer, ProposalRequest, Propose
+from explore_cluster.kinds.search.proposers.request import ProposalRequest, ProposalResult, Propose
 from explore_cluster.kinds.search.proposers.scratch import SCRATCH_REMEDY
 from explore_cluster.kinds.search.reservation_order import ReservationTurn
 from explore_cluster.kinds.search.trees import BadTree, Tree
@@ -46,13 +46,13 @@ class ProposerSetup:
 class ProposalPool:
     def __init__(
         self,
-        supplier: ProposerSetup,
-        index: Index,
+        proposer: ProposerSetup,
+        index: SearchIndex,
         tasks: dict[str, JsonValue],
         limiter: SpendLimiter,
         may_write: Callable[[], bool],
     ) -> None:
-        self._supplier, self._index, self._tasks = supplier, index, tasks
+        self._proposer, self._index, self._tasks = proposer, index, tasks
         self._limiter, self._may_write = limiter, may_write
         self._done: dict[int, threading.Event] = {}
         """Not the threads themselves: one whose `join` is interrupted passes for ended."""
@@ -66,7 +66,7 @@ class ProposalPool:
         """Have the iteration proposed, unless it has been or is being."""
         stopped = self.failure or self.denied
         if not (stopped or self.has_begun(iteration)):
-            before = self._last_turn if self._supplier.takes_turns else None
+            before = self._last_turn if self._proposer.takes_turns else None
             turn = self._last_turn = ReservationTurn(self._limiter, before)
             self._done[iteration] = threading.Event()
             # A daemon, because a call to a model cannot be stopped, and must not delay an exit.
@@ -115,15 +115,15 @@ class ProposalPool:
     def _work(self, iteration: int, population: Sequence[Member], turn: ReservationTurn) -> None:
         try:
             began, request = time.monotonic(), self._request(iteration, population, turn)
-            offer = self._judged(self._supplier.propose(request), request.tree)
-            proposal = proposal_of(offer, iteration, self._supplier.name)
+            result = self._judged(self._proposer.propose(request), request.tree)
+            proposal = proposal_of(result, iteration, self._proposer.name)
             proposal.parent_id = request.parent.candidate_id
             proposal.seconds = time.monotonic() - began
             self._limiter.check()
             while not self._may_write():  # Redis is away, or another coordinator has the run.
                 time.sleep(_POLL_SECONDS)
                 self._limiter.check()
-            self._index.candidate_store.put(proposal, offer.tree)
+            self._index.candidate_store.put(proposal, result.tree)
         except SpendExhausted:
             self.denied = True
         except ExploreClusterError as error:
@@ -138,12 +138,12 @@ class ProposalPool:
     def _request(
         self, iteration: int, population: Sequence[Member], turn: ReservationTurn
     ) -> ProposalRequest:
-        supplier, run_seed = self._supplier, self._index.experiment.seed
+        proposer, run_seed = self._proposer, self._index.experiment.seed
         parent = best(population) or population[0]
-        if supplier.parents == "pareto":
+        if proposer.parents == "pareto":
             chance = random.Random(derived_seed(run_seed, "parent", iteration))
             parent = pareto_parent(population, chance)
-        elif not supplier.bounded:
+        elif not proposer.bounded:
             parent = population[0]
         return ProposalRequest(
             iteration=iteration,
@@ -153,38 +153,38 @@ class ProposalPool:
             population=population,
             index=self._index,
             tasks=self._tasks,
-            bounds=supplier.bounds,
-            line=turn,
+            bounds=proposer.bounds,
+            channel=turn,
             check=self._limiter.check,
         )
 
-    def _judged(self, offer: Offer, parent: Tree) -> Offer:
-        if offer.tree is None or not self._supplier.bounded:
-            return offer
-        changed = ", ".join(parent.differences(offer.tree)) or "nothing"
-        offer = replace(offer, summary=offer.summary or f"changed {changed}")
-        assert offer.tree is not None
-        bounds = self._supplier.bounds
+    def _judged(self, result: ProposalResult, parent: Tree) -> ProposalResult:
+        if result.tree is None or not self._proposer.bounded:
+            return result
+        changed = ", ".join(parent.differences(result.tree)) or "nothing"
+        result = replace(result, summary=result.summary or f"changed {changed}")
+        assert result.tree is not None
+        bounds = self._proposer.bounds
         try:
-            bounds.check(offer.tree)
+            bounds.check(result.tree)
         except BadTree as error:
-            evidence = "\n".join([offer.evidence, *parent.diff(offer.tree)])
-            reason, added = str(error), offer.tree.files.keys() - parent.files.keys()
-            if self._supplier.name == "command" and not all(map(bounds.allows, added)):
+            evidence = "\n".join([result.evidence, *parent.diff(result.tree)])
+            reason, added = str(error), result.tree.files.keys() - parent.files.keys()
+            if self._proposer.name == "command" and not all(map(bounds.allows, added)):
                 reason += f"; {SCRATCH_REMEDY}"
-            return replace(offer, tree=None, invalid=reason, evidence=evidence)
-        return offer
+            return replace(result, tree=None, invalid=reason, evidence=evidence)
+        return result
 
 
-def proposal_of(offer: Offer, iteration: int, proposer: str) -> Proposal:
+def proposal_of(result: ProposalResult, iteration: int, proposer: str) -> Proposal:
     return Proposal(
         iteration=iteration,
         proposer=proposer,
-        summary=shortened(encodable(offer.summary), _LONGEST_SUMMARY),
-        invalid=offer.invalid and shortened(encodable(offer.invalid), _LONGEST_REASON),
-        crashed=offer.crashed,
-        files=offer.tree.hashes if offer.tree else {},
-        executable=sorted(offer.tree.executable) if offer.tree else [],
-        source_bytes=offer.tree.size if offer.tree else 0,
-        evidence=encodable(offer.evidence),
+        summary=shortened(encodable(result.summary), _LONGEST_SUMMARY),
+        invalid=result.invalid and shortened(encodable(result.invalid), _LONGEST_REASON),
+        crashed=result.crashed,
+        files=result.tree.hashes if result.tree else {},
+        executable=sorted(result.tree.executable) if result.tree else [],
+        source_bytes=result.tree.size if result.tree else 0,
+        evidence=encodable(result.evidence),
     )

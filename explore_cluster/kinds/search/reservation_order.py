@@ -11,20 +11,20 @@ from explore_cluster.runs.spend.reservations import LimiterAnswer, LimiterChanne
 class ReservationTurn:
     """One proposal's `LimiterChannel`. Its first call waits for that of the proposal before it."""
 
-    def __init__(self, line: LimiterChannel, before: "ReservationTurn | None") -> None:
-        self._line, self._before = line, before
+    def __init__(self, channel: LimiterChannel, before: "ReservationTurn | None") -> None:
+        self._channel, self._before = channel, before
         self._over = threading.Event()
         self._answer: bytes | None = None
 
     def ask(self, question: bytes) -> bytes:
         if self._over.is_set():
-            return self._line.ask(question)
-        self._answer = (self._before and self._before._refusal()) or self._line.ask(question)
+            return self._channel.ask(question)
+        self._answer = (self._before and self._before._refusal()) or self._channel.ask(question)
         self.end()
         return self._answer
 
     def tell(self, news: bytes) -> None:
-        self._line.tell(news)
+        self._channel.tell(news)
 
     def end(self) -> None:
         self._before = None

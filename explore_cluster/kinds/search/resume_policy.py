@@ -18,7 +18,7 @@ from explore_cluster.kinds.search.index import (
     BASELINE,
     CONTENTS,
     SEARCH,
-    Index,
+    SearchIndex,
     step_of,
     stored_experiment,
 )
@@ -73,7 +73,9 @@ def is_of_first_release(stored: Fields) -> bool:
 
 def has_scores(directory: RunDirectory) -> bool:
     stored = stored_experiment(directory, directory.read_manifest())
-    return bool(Index(directory, SEARCH, stored).load().members) and not _scored_nothing(directory)
+    return bool(SearchIndex(directory, SEARCH, stored).load().members) and not _scored_nothing(
+        directory
+    )
 
 
 def check(directory: RunDirectory, experiment: SearchExperiment, fields: Fields) -> None:
@@ -83,10 +85,10 @@ def check(directory: RunDirectory, experiment: SearchExperiment, fields: Fields)
     """
     manifest = directory.read_manifest()
     stored = stored_experiment(directory, manifest)
-    index = Index(directory, SEARCH, stored).load()
+    index = SearchIndex(directory, SEARCH, stored).load()
     index.history.check_chain(index.checkpoint)
     index.check_files()
-    Index(directory, BASELINE, stored).load().check_files()
+    SearchIndex(directory, BASELINE, stored).load().check_files()
     stop = index.checkpoint.stop
     over = index.has_finalists(map(step_of, index.pending())) or (stop and stop.final)
     changes = list(_changes(manifest.experiment, fields, () if over else _UNTIL_THE_FINALISTS))
@@ -126,7 +128,7 @@ def clear_if_outdated(directory: RunDirectory, fields: Fields) -> None:
     if (directory / _STAMP).exists() and read_stored(_Stamp, directory / _STAMP) == stamp:
         return
     experiment = stored_experiment(directory, directory.read_manifest())
-    if not Index(directory, SEARCH, experiment).load().members:
+    if not SearchIndex(directory, SEARCH, experiment).load().members:
         for folder in ("candidates", BASELINE, SEARCH):
             if (directory / folder).exists():
                 shutil.rmtree(directory / folder)

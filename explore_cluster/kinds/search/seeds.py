@@ -6,7 +6,7 @@ from pathlib import Path
 from explore_cluster.base.errors import InputError
 from explore_cluster.kinds.search.bounds import Bounds, matches
 from explore_cluster.kinds.search.experiment import SearchExperiment
-from explore_cluster.kinds.search.index import SEARCH, Index, stored_experiment
+from explore_cluster.kinds.search.index import SEARCH, SearchIndex, stored_experiment
 from explore_cluster.kinds.search.population import best
 from explore_cluster.kinds.search.scoring.evaluator_files import is_not_source
 from explore_cluster.kinds.search.trees import BadTree, Tree
@@ -40,7 +40,7 @@ def champion_of(directory: RunDirectory) -> Tree:
     manifest = directory.read_manifest()
     if manifest.kind != "search":
         raise InputError(f"--from: {directory.path} is no search, so it has no champion")
-    index = Index(directory, SEARCH, stored_experiment(directory, manifest)).load()
+    index = SearchIndex(directory, SEARCH, stored_experiment(directory, manifest)).load()
     verdict = index.verdict()
     for doubt in verdict.doubts:
         log.warning("%s", doubt)

@@ -14,7 +14,7 @@ from explore_cluster.kinds.search.experiment import MAX_FINALISTS, MAX_IN_FLIGHT
 from explore_cluster.kinds.search.index import (
     EVALUATOR,
     SEARCH,
-    Index,
+    SearchIndex,
     SearchState,
     Step,
     StepNotes,
@@ -31,7 +31,7 @@ from explore_cluster.kinds.search.population import (
 )
 from explore_cluster.kinds.search.proposal_pool import ProposalPool, ProposerSetup
 from explore_cluster.kinds.search.scoring.grid import Grid
-from explore_cluster.kinds.search.scoring.scores import Position, Report, ScoredCell
+from explore_cluster.kinds.search.scoring.scores import Position, ScoredCell, ScoreReport
 from explore_cluster.runs.caps import SPEND_EXHAUSTED
 from explore_cluster.runs.spend.limiter import SpendLimiter
 from explore_cluster.runs.spend.reservations import Account
@@ -66,11 +66,11 @@ class SearchTrack:
     epochs_in_flight = max(MAX_IN_FLIGHT, MAX_FINALISTS + 1)  # `plan` keeps to the true limit.
     folder = title = SEARCH
 
-    def __init__(self, context: SearchContext, index: Index, supplier: ProposerSetup) -> None:
+    def __init__(self, context: SearchContext, index: SearchIndex, proposer: ProposerSetup) -> None:
         self._context, self._grid, self.index = context, context.grid, index
         self._experiment, lease = index.experiment, context.lease
         self._proposals = ProposalPool(
-            supplier, index, self._grid.suite["train"], context.limiter, lambda: lease.held
+            proposer, index, self._grid.suite["train"], context.limiter, lambda: lease.held
         )
         run = lease.program.run
         self.plan_options = PlanOptions(
@@ -111,12 +111,12 @@ class SearchTrack:
             return None
         if self._failure:
             raise self._failure
-        flying = [step_of(plan) for plan in pending]
-        step = self._next(flying)
+        pending_steps = [step_of(plan) for plan in pending]
+        step = self._next(pending_steps)
         if not isinstance(step, Step):
             return step
         proposal = self.index.candidate_store.proposal(step.iteration)
-        positions = self._wanted(step, proposal, flying)
+        positions = self._wanted(step, proposal, pending_steps)
         label = self.index.label(step.iteration)
         units = [
             self._grid.unit(step.stage, position, proposal, self.folder, label)
@@ -158,13 +158,13 @@ class SearchTrack:
         if member:
             self._context.on_boundary(member.outcome())
 
-    def _next(self, flying: Sequence[Step]) -> Step | Stop | None:
+    def _next(self, pending_steps: Sequence[Step]) -> Step | Stop | None:
         """The next step, or None if that depends on a step or a proposal that is under way."""
         members = self.index.members
-        if self.index.has_finalists(flying):
+        if self.index.has_finalists(pending_steps):
             early = len(members) <= self._last_iteration
-            return self._after_search(_PATIENCE if early else ITERATIONS, flying)
-        following = len(members) + len(flying)
+            return self._after_search(_PATIENCE if early else ITERATIONS, pending_steps)
+        following = len(members) + len(pending_steps)
         if following == 0:
             return Step("search", 0)
         if following not in self._window():
@@ -172,14 +172,14 @@ class SearchTrack:
         judged = self.folder == SEARCH  # A baseline that fails is only a poor baseline.
         outage = self._outages.stop_midway() if judged else None
         if outage and not self._proposals.has_begun(following):
-            return None if flying else outage
+            return None if pending_steps else outage
         if stop := self._reason_to_stop(following):
-            if flying:
+            if pending_steps:
                 return None
             if not stop.final:
                 return stop
             outage = self._outages.stop_at_the_end() if judged else None
-            return outage or self._after_search(stop, flying)
+            return outage or self._after_search(stop, pending_steps)
         for iteration in range(following, self._window().stop):
             if outage or self._reason_to_stop(iteration):
                 break
@@ -187,7 +187,7 @@ class SearchTrack:
         if self._proposals.is_ready(following, _MOMENT_SECONDS):
             return Step("search", following)
         failure = self._proposals.failure
-        if flying or not (failure or self._proposals.denied):
+        if pending_steps or not (failure or self._proposals.denied):
             return None
         if self._proposals.busy:  # Others may be about to give what has been paid for.
             time.sleep(_MOMENT_SECONDS)
@@ -198,11 +198,11 @@ class SearchTrack:
             raise failure
         return DENIED
 
-    def _after_search(self, stop: Stop, flying: Sequence[Step]) -> Step | Stop | None:
+    def _after_search(self, stop: Stop, pending_steps: Sequence[Step]) -> Step | Stop | None:
         _, owed = finalists.decide(self._experiment, self.index.members, self.index.report)
         seed_first = sorted(owed, key=lambda each: each[1] != 0)  # It shows an evaluator's outage.
-        unplanned = (Step(*each) for each in seed_first if each not in flying)
-        return next(unplanned, None if flying else stop)
+        unplanned = (Step(*each) for each in seed_first if each not in pending_steps)
+        return next(unplanned, None if pending_steps else stop)
 
     @property
     def _last_iteration(self) -> int:
@@ -235,16 +235,18 @@ class SearchTrack:
         enough = most is not None and iteration > self._resumed_at + most
         return _MAX_NEW_ITERATIONS if enough else None
 
-    def _wanted(self, step: Step, proposal: Proposal, flying: Sequence[Step]) -> list[Position]:
+    def _wanted(
+        self, step: Step, proposal: Proposal, pending_steps: Sequence[Step]
+    ) -> list[Position]:
         """The cells that must run. None do for an invalid proposal, or a tree seen before."""
         if proposal.invalid:
             return []
-        self.index.candidate_store.tree(
-            step.iteration
-        )  # Nodes must get the very bytes that were proposed.
+        # This raises if the tree changed on disk: nodes must get the bytes that were proposed.
+        self.index.candidate_store.tree(step.iteration)
         if step.stage == "search":
             ahead = {
-                self.index.candidate_store.proposal(each.iteration).tree_sha256 for each in flying
+                self.index.candidate_store.proposal(each.iteration).tree_sha256
+                for each in pending_steps
             }
             if proposal.tree_sha256 in ahead or self._scored_as(proposal) is not None:
                 return []
@@ -318,7 +320,9 @@ class SearchTrack:
             name: seal_of(candidate_store.path(step.iteration, name)) for name in names
         }
 
-    def _report(self, step: Step, proposal: Proposal, cells: list[ScoredCell]) -> Report | None:
+    def _report(
+        self, step: Step, proposal: Proposal, cells: list[ScoredCell]
+    ) -> ScoreReport | None:
         if proposal.tree_sha256 is None:
             return None
         name = candidate_id(step.iteration)
@@ -328,7 +332,7 @@ class SearchTrack:
             reuse = {"candidate_id": name, "reused_from": earlier.candidate_id}
             return earlier.model_copy(update=reuse)
         found = {cell.position: cell for cell in (*self.index.leftovers(step), *cells)}
-        return Report(
+        return ScoreReport(
             candidate_id=name,
             tree_sha256=proposal.tree_sha256,
             stage=step.stage,

@@ -1,1 +1,1 @@
-"""The one loop that takes any kind of run from plan to checkpoint, epoch after epoch."""
+"""The coordinator's loop, which plans, submits, folds and checkpoints epochs for every kind."""

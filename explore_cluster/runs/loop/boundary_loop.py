@@ -1,4 +1,4 @@
-"""The boundary loop. It takes waves of tracks, one wave after another, to their stops."""
+"""The boundary loop. It runs the epochs of a wave's tracks until all stop, then the next wave."""
 
 import contextlib
 import gc
@@ -20,7 +20,11 @@ class Cancelled(Exception):
 
 @contextlib.contextmanager
 def _rare_garbage_collection() -> Iterator[None]:
-    """An epoch's many objects live until its boundary. Scanning them took a third of our time."""
+    """Collect garbage less often while the loop runs.
+
+    An epoch's many objects live until its boundary, and scanning them took a third of the
+    coordinator's time.
+    """
     usual = gc.get_threshold()
     gc.set_threshold(200_000)
     try:
@@ -30,7 +34,10 @@ def _rare_garbage_collection() -> Iterator[None]:
 
 
 class BoundaryLoop:
-    """`upkeep` is called often, even while Redis is away, and may raise to end the loop."""
+    """Drives tracks through their epochs.
+
+    `upkeep` is called often, even while Redis is unreachable, and may raise to end the loop.
+    """
 
     def __init__(
         self,
@@ -65,7 +72,7 @@ class BoundaryLoop:
         self._collector.close()
 
     def _step(self, wave: Sequence[TrackDriver]) -> None:
-        self._heed_orders()
+        self._check_for_stop()
         self._recover_if_forgotten(wave)
         self._watcher.report()
         for driver in wave:
@@ -91,14 +98,17 @@ class BoundaryLoop:
             return False
         self._collect_all([driver])
         self._lease.confirm()
-        self._heed_orders()  # A unit that halted the run, or was cancelled, is not merely skipped.
+        # A unit that halted the run, or was cancelled, is not merely skipped.
+        self._check_for_stop()
         return True
 
     def _patience(self, wave: Sequence[TrackDriver]) -> float:
         going = [driver for driver in wave if driver.pending_epochs]
         if any(driver.pending_epochs[0].complete for driver in going):
             return 0
-        return min((max(0.002, c.seconds_left or _WAIT_SECONDS) for c in going), default=0)
+        return min(
+            (max(0.002, driver.seconds_left or _WAIT_SECONDS) for driver in going), default=0
+        )
 
     def _submit(self, wave: Sequence[TrackDriver]) -> None:
         for driver in wave:
@@ -109,7 +119,7 @@ class BoundaryLoop:
         while self._collector.collect(drivers, wait=0):
             pass
 
-    def _heed_orders(self) -> None:
+    def _check_for_stop(self) -> None:
         self._directory.check_in_place()
         self._upkeep()
         state = self._lease.confirm() if self._lease.state.refused else self._lease.state
@@ -124,7 +134,10 @@ class BoundaryLoop:
             self._generation = self._lease.generation
             self._lease.publish()
             saved = {
-                pending.id for each in self._waves for c in each for pending in c.pending_epochs
+                pending.id
+                for each in self._waves
+                for driver in each
+                for pending in driver.pending_epochs
             }
             self._folded_plans = {
                 p for p in self._lease.plans() if p not in saved and not self._lease.drop(p)
@@ -137,8 +150,8 @@ class BoundaryLoop:
         self._watcher.report()
 
     def _while_full(self) -> None:
-        """The units that Redis did take can finish, which makes room for the rest."""
-        self._heed_orders()
+        """While Redis is out of memory, collect results to make room for the units that wait."""
+        self._check_for_stop()
         self._collector.collect(self._wave, 0)
         self._collector.free_memory(self._wave)
 

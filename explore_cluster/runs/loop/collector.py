@@ -48,7 +48,7 @@ class Collector:
         return len(results)
 
     def must_resubmit(self) -> bool:
-        """Whether a unit must run again, as its result was rejected since this was last asked."""
+        """Whether any result was rejected since the last call, so that its unit must run again."""
         due, self._resubmit = self._resubmit, False
         return due
 
@@ -65,14 +65,17 @@ class Collector:
         self._freed = {pending.id: pending.cursor for pending in pending_epochs}
 
     def close(self) -> None:
-        """Call it once every track has finished."""
+        """Remove partly received artifacts. Call it once every track has finished."""
         self._artifacts.discard_incomplete()
 
     def _forget(self, pending: PendingEpoch, rejected: Sequence[int] = ()) -> None:
         self._lease.forget_results(pending.id, pending.cursor, [*pending.results, *rejected])
 
     def _has_files(self, pending: PendingEpoch, result: Result) -> bool:
-        """They are missing if their pieces went to another copy of the run directory."""
+        """Whether the files that a result names have arrived whole.
+
+        They are missing if their pieces went to another copy of the run directory.
+        """
         for name in result.files:
             if not KEPT_FILE_NAME.fullmatch(name):
                 raise RunFailure(f"node {result.node} sent a file with the bad name {name!r:.80}")

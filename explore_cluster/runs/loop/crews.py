@@ -1,4 +1,4 @@
-"""What the boundary loop knows of crews: a confined track runs on the nodes that it is given."""
+"""The boundary loop's interface to crews. A confined track runs only on its crew's nodes."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ class Crews(Protocol):
     def assign(
         self, fleet: Fleet, tracks: Sequence[Track], queues: Collection[str]
     ) -> Mapping[str, CrewAssignment]:
-        """The crews, by share, of the confined tracks that are under way. It must not block."""
+        """The crew of each unfinished confined track, by its `share`. It must not block."""
 
     def finish(self) -> None:
         """Called once every track has finished, if the run is about to pass."""
@@ -30,7 +30,7 @@ class Crews(Protocol):
 
 @runtime_checkable
 class Crewed(Protocol):
-    """What a `Prepared` has besides, if its kind of run can confine tracks."""
+    """What a `Prepared` also implements if its kind of run supports crews."""
 
     crew_nodes: int
     """The most nodes that crews take at once."""
@@ -47,7 +47,7 @@ def crew_nodes(prepared: object) -> int:
 def pinned_outside(
     fleet: Fleet, crew: Collection[str], keys: Sequence[str]
 ) -> BlockedReason | None:
-    """A unit cannot start while a node outside its crew owns one of its keys."""
+    """Why a unit cannot start, if a node outside its crew owns one of its keys."""
     for key in keys:
         if (owner := fleet.owners.get(key)) and owner not in crew:
             return BlockedReason(

@@ -1,4 +1,4 @@
-"""Watching the fleet on a run's behalf: what holds units back, and whose budget is running."""
+"""Watches the fleet for a run: finds blocked units, pauses budgets and reports progress."""
 
 import logging
 import math
@@ -48,16 +48,16 @@ class FleetWatcher:
         self._reasons: list[str] = []
         self._told: set[str] = set()
         self._queues: set[str] = set()
-        self._surveyed = self._reported = self._unhindered = -math.inf
+        self._surveyed = self._reported = self._last_unblocked = -math.inf
         self.memory_is_short = False
         self._fleet_size = self.slots = 0
-        """How many slots could work for the run, when last there were any."""
+        """How many slots could work for the run, at the last survey that found any."""
 
     def watch(self, index: int) -> None:
-        """Turn to a wave."""
+        """Start watching the wave at this index."""
         self._done += len(self._wave)
         self._wave, self._surveyed = self._waves[index], -math.inf
-        self._unhindered = time.monotonic()
+        self._last_unblocked = time.monotonic()
         later = self._waves[index + 1 :]
         self._later_seconds = sum(max(driver.seconds_left for driver in wave) for wave in later)
 
@@ -65,7 +65,10 @@ class FleetWatcher:
         return self._crew_slots.get(driver.track.plan_options.share, self.slots)
 
     def survey(self) -> None:
-        """If it is due, find the units that no node can run. A track with no others is stranded."""
+        """If a survey is due, find the units that no node can run.
+
+        A track that has only such units is stranded, and its clock stops.
+        """
         interval = _STRANDED_SURVEY_SECONDS if self._stranded else _SURVEY_SECONDS
         if time.monotonic() - self._surveyed < max(interval, self._fleet_size * _SECONDS_A_NODE):
             return
@@ -78,7 +81,7 @@ class FleetWatcher:
         self._fleet_size, self.memory_is_short = len(fleet.nodes), fleet.memory.nearly_full
         self._assign_crews(fleet, queues)
         self._stranded, reasons = set(), dict[str, None]()
-        patient = time.monotonic() - self._unhindered < _PASSING_SECONDS
+        patient = time.monotonic() - self._last_unblocked < _PASSING_SECONDS
         for driver in self._wave:
             found = [self._blocked_reason(fleet, driver, *route) for route in routes[driver]]
             if found and all(found):
@@ -88,10 +91,10 @@ class FleetWatcher:
             }
         self._reasons = [] if fleet.quiet else sorted(reasons)[:_MOST_REASONS]
         self._surveyed = time.monotonic()
-        self._unhindered = self._unhindered if self._stranded else self._surveyed
+        self._last_unblocked = self._last_unblocked if self._stranded else self._surveyed
 
     def report(self, *, now: bool = False) -> None:
-        """Start or stop the clocks, and tell watchers how things stand. It never calls Redis."""
+        """Start or stop the tracks' clocks, and publish progress. It never calls Redis."""
         state, reachable = self._lease.state, self._lease.reachable
         held = state.paused or state.quiet or self._lease.full or not reachable
         going = {driver.track.folder for driver in self._wave if not (held or driver.finished)}
@@ -102,7 +105,7 @@ class FleetWatcher:
         self._latest |= {
             driver.track.plan_options.share: self._progress(driver) for driver in self._wave
         }
-        left = self._later_seconds + max((c.seconds_left for c in self._wave), default=0)
+        left = self._later_seconds + max((driver.seconds_left for driver in self._wave), default=0)
         progress = Progress(
             name=self._name,
             tracks=list(self._latest.values()),

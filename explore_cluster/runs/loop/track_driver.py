@@ -1,4 +1,4 @@
-"""One track's way through its epochs: save a plan, submit it, collect, fold, checkpoint."""
+"""Takes one track through its epochs: save a plan, submit it, collect, fold and checkpoint."""
 
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -81,10 +81,10 @@ class TrackDriver:
     def plan_ahead(self) -> None:
         """Save and submit plans until as many are in flight as the track allows."""
         while self.stop is None and len(self.pending_epochs) < self.track.epochs_in_flight:
-            pending = [pending.plan for pending in self.pending_epochs]
-            epoch = self._checkpoint.epoch + len(pending) + 1
+            plans = [pending.plan for pending in self.pending_epochs]
+            epoch = self._checkpoint.epoch + len(plans) + 1
             capped = self._capped()
-            plan = self._stop_at_cap() if capped else self.track.plan(epoch, self.seconds, pending)
+            plan = self._stop_at_cap() if capped else self.track.plan(epoch, self.seconds, plans)
             if plan is None:
                 return
             self._lease.confirm()
@@ -108,23 +108,25 @@ class TrackDriver:
         self._lease.submit(pending.id, plan_options, pending.unfinished(), closed=closed)
 
     def accept(self, pending: PendingEpoch, result: Result) -> None:
-        """Keep a unit's result, unless it has one: after Redis loses data, a unit can give two."""
+        """Keep a unit's first result. After Redis loses data, a unit can give a second."""
         pending.results.setdefault(result.position, result)
         if not self._warm:
-            # Only the first track to use a node waits for its runners to start, which is unfair.
-            # A start-up in a pause, or under an earlier coordinator, was not counted here.
+            # Refund the runner's start-up time: only the first track to use a node would pay it. A
+            # start-up during a pause or under an earlier coordinator was never counted, so the
+            # refund stops at `_began_at`.
             self._warm, refunded = True, self.seconds - result.startup_seconds
             self._clock.put(self.track.folder, max(self._began_at, refunded))
 
     def close_if_due(self) -> bool:
-        """Past the deadline or a cap, start no more. Returns whether the oldest epoch is over."""
+        """Past the deadline or a cap, let no more units start. Returns whether the oldest epoch is
+        then over."""
         if not (self._is_due and self.pending_epochs):
             return False
         settled = [self._lease.close(pending.id) for pending in self.pending_epochs]
         return settled[0]
 
     def commit(self, slots: int) -> PendingEpoch:
-        """Take the oldest epoch through its boundary."""
+        """Fold the oldest pending epoch, and write its file and the checkpoint."""
         pending, seconds = self.pending_epochs[0], self.seconds
         epoch = pending.plan.epoch
         folded = self.track.fold(EpochResults(pending.plan, pending.results, seconds, slots))
@@ -166,7 +168,7 @@ class TrackDriver:
         return not self.seconds_left or bool(self._capped())
 
     def _stop_at_cap(self) -> Stop:
-        """A track that had finished before a resume keeps its reason."""
+        """The stop for a capped track. One that had finished before a resume keeps its reason."""
         earlier = self._checkpoint.stop if self._checkpoint.finished else None
         return earlier if earlier and not (earlier.failure or earlier.outage) else _CAPPED
 

@@ -7,7 +7,8 @@ from explore_cluster.runs.storage.manifest import Manifest
 
 
 def with_latest_spend(directory: RunDirectory, manifest: Manifest) -> Manifest:
-    """The manifest of a run that is going, or was killed, lags behind its journal."""
+    """The manifest with its spend read from the journal, which is ahead of it in a run that is
+    going or was killed."""
     if manifest.status != "running":
         return manifest
     totals = SpendTotals()

@@ -22,7 +22,7 @@ _LINE = re.compile(rb'(\{.*),"crc32":"([0-9a-f]{8})"\}\n')
 
 
 class SpendChange(BaseModel):
-    """Every figure of a run is the sum of these. `Figures` says what the fields mean."""
+    """What one journal entry adds to the totals. `caps.Figures` says what the fields mean."""
 
     cost_usd: Decimal = Decimal(0)
     calls: int = 0
@@ -46,7 +46,8 @@ class JournalEntry(BaseModel):
     number: int = 0
     """Its place in the journal, from 1, so that a missing line shows."""
     id: str
-    """It counts once. Settling and abandoning an attempt share an id, so only one of them does."""
+    """Entries with one id count once. Settling and abandoning an attempt share an id, so only the
+    first of the two counts."""
     step: Literal["reserve", "settle", "abandon", "deny", "count"]
     at: datetime
     account: Account
@@ -55,7 +56,7 @@ class JournalEntry(BaseModel):
     attempt: str | None = None
     reservation: Reservation | None = None
     grant: Sender | None = None
-    """Who holds the reservation. With none, it is the coordinator."""
+    """The grant of the unit that holds the reservation, or None if the coordinator holds it."""
     response_id: str | None = None
 
     @classmethod
@@ -69,9 +70,10 @@ class JournalEntry(BaseModel):
 
 
 def read_journal(path: Path, known: int, fold: Callable[[JournalEntry], object]) -> int:
-    """Give `fold` each entry once, and return the length of the journal without a torn tail.
+    """Give `fold` each entry once, and return the journal's length without a half-written last
+    line.
 
-    `known` is how many entries the manifest has counted. Any other damage raises.
+    `known` is how many entries the manifest has counted. Any other damage raises `DamagedRunError`.
     """
     if not (known or path.exists()):
         return 0
@@ -96,7 +98,7 @@ def read_journal(path: Path, known: int, fold: Callable[[JournalEntry], object])
 
 
 def append_to_journal(path: Path, entries: Sequence[JournalEntry]) -> None:
-    """Returns once they are on disk. After an error, append nothing more."""
+    """Append entries, and return once they are on disk. After an error, append nothing more."""
     if entries[0].number > 1 and not path.exists():
         raise damaged(path, "was removed while the run went on")
     bodies = (e.model_dump_json(exclude_defaults=True).encode().removesuffix(b"}") for e in entries)

@@ -34,14 +34,17 @@ class _Obstacle:
     """Whose cap it is. None stands for the run."""
     cap: str
     passing: bool = False
-    """An open call may yet make room."""
+    """Whether the obstacle is temporary: an open call may cost less than it reserved."""
 
     def __str__(self) -> str:
         return f"{'the run' if self.track is None else self.track} reached its cap, {self.cap}"
 
 
 class SpendLimiter:
-    """Any thread may use it. To the coordinator's own callers of models it is a `Line`."""
+    """Grants or denies reservations, and journals them. Any thread may use it.
+
+    It is also the `LimiterChannel` for calls that the coordinator itself makes to models.
+    """
 
     def __init__(
         self,
@@ -51,11 +54,11 @@ class SpendLimiter:
         track_caps: Mapping[str, Caps],
         clock: Clock,
     ) -> None:
-        """Take over the journal, of which the manifest has `counted` so many entries."""
+        """Take over the journal. `counted` is how many of its entries the manifest has counted."""
         self._caps, self._track_caps, self._clock = caps, track_caps, clock
         self._totals, self._path = totals.SpendTotals(), directory / JOURNAL
         drop_tail(self._path, read_journal(self._path, counted, self._totals.fold))
-        self._turn = threading.Condition()
+        self._condition = threading.Condition()
         self._unwritten: list[JournalEntry] = []
         self._waiting: dict[str, tuple[Reservation, Sender | None]] = {}
         self._answers: dict[Sender | None, dict[str, LimiterAnswer]] = {}
@@ -66,7 +69,8 @@ class SpendLimiter:
         self.lasting_refusal: str | None = None
         """What a provider said when it refused a unit's key or account. The run must then fail."""
         self._inherited = set(self._totals.open)
-        """Attempts that an earlier coordinator granted. Their refusals may have been mended."""
+        """Attempts that an earlier coordinator granted. A lasting refusal of one of these does not
+        fail the run, as the user may have fixed its cause before resuming."""
         with self._writing():
             self._abandon([None])  # The last coordinator's own calls died with it.
         for wanted in self._totals.denied.values():
@@ -77,10 +81,10 @@ class SpendLimiter:
         wanted = Reservation.model_validate_json(question)
         with self._writing():
             self._enqueue(wanted, None)
-        with self._turn:
+        with self._condition:
             while (answer := self._answers.get(None, {}).pop(wanted.attempt, None)) is None:
                 self.check()
-                self._turn.wait()
+                self._condition.wait()
             self.check()
         return answer.model_dump_json().encode()
 
@@ -91,13 +95,14 @@ class SpendLimiter:
     def serve(
         self,
         wanted: Collection[tuple[Reservation, Sender]],
-        closings: Collection[Settlement],
+        settlements: Collection[Settlement],
         ended: Collection[Sender],
     ) -> dict[str, LimiterAnswer]:
-        """Take what units have sent, any of it perhaps again. Returns the answers now due."""
-        with self._turn:
+        """Handle units' reservations and settlements, which may be repeats, and abandon the calls
+        of the grants that have `ended`. Returns the answers that are now due, by attempt."""
+        with self._condition:
             with self._writing():
-                for each in closings:
+                for each in settlements:
                     self._close(each)
                 for reservation, grant in wanted:
                     self._enqueue(reservation, grant)
@@ -106,8 +111,8 @@ class SpendLimiter:
         return {attempt: answer for answers in due for attempt, answer in answers.items()}
 
     def grants(self) -> set[Sender]:
-        """Those that hold a reservation, or wait for one."""
-        with self._turn:
+        """The grants of the units that hold a reservation, or wait for one."""
+        with self._condition:
             holding = {hold.grant for hold in self._totals.open.values()}
             waiting = {grant for _, grant in self._waiting.values()}
         return {grant for grant in holding | waiting if grant}
@@ -133,15 +138,15 @@ class SpendLimiter:
         return bool(self._out_of_time(None) or self._out_of_time(track))
 
     def spend(self) -> Spend:
-        """As of the last entry on disk."""
-        with self._turn:
+        """The run's spend, as of the last entry on disk."""
+        with self._condition:
             if self._summed != self._totals.count and not self._unwritten:
                 self._spend, self._summed = self._totals.spend(), self._totals.count
             return self._spend
 
     def stamped(self, manifest: Manifest) -> Manifest:
-        """The manifest with the journal folded into it."""
-        with self._turn:
+        """A copy of the manifest with the journal's totals, or the same one if it is up to date."""
+        with self._condition:
             if self._unwritten or manifest.journal_entries == self._totals.count:
                 return manifest
             return self._totals.stamp(manifest)
@@ -153,17 +158,20 @@ class SpendLimiter:
 
     def stop(self, failure: BaseException) -> None:
         """Grant and write nothing more. Callers that wait get `failure`."""
-        with self._turn:
+        with self._condition:
             self._failure = self._failure or failure
-            self._turn.notify_all()
+            self._condition.notify_all()
 
     def grant_no_more(self) -> None:
         """The run is ending. Calls may still settle."""
         self._granting = False
 
     def close(self, *, for_good: bool) -> None:
-        """A unit's open call is left for a resume to hear of, unless there will be none."""
-        with self._turn:
+        """Stop the limiter, and count the coordinator's open calls as lost.
+
+        Units' open calls are left for a resume to settle, unless the run has ended `for_good`.
+        """
+        with self._condition:
             self.grant_no_more()
             try:
                 if not self._failure:
@@ -174,8 +182,11 @@ class SpendLimiter:
 
     @contextlib.contextmanager
     def _writing(self) -> Iterator[None]:
-        """After the changes inside, decide what waits. Nobody sees an answer before the sync."""
-        with self._turn:
+        """Hold the lock during changes, then decide the waiting reservations and write the journal.
+
+        No caller sees an answer before its entry is on disk.
+        """
+        with self._condition:
             self.check()
             try:
                 yield
@@ -184,19 +195,20 @@ class SpendLimiter:
                     append_to_journal(self._path, self._unwritten)
                     self._unwritten = []
             except BaseException as error:
-                # The books may now be ahead of the disk, and only a resume can mend that.
+                # The totals in memory may now be ahead of the disk, and only a resume can mend
+                # that.
                 self.stop(error)
                 raise
-            self._turn.notify_all()
+            self._condition.notify_all()
 
     def _enqueue(self, wanted: Reservation, grant: Sender | None) -> None:
-        if f"{wanted.attempt}:reserve" in self._totals.ids:  # It asked again before it heard.
+        if f"{wanted.attempt}:reserve" in self._totals.ids:  # A repeat of a granted request.
             self._answer(wanted, grant, LimiterAnswer())
         else:
             self._waiting.setdefault(wanted.attempt, (wanted, grant))
 
     def _admit(self) -> None:
-        """First come, first served under each cap, so that small calls starve no large one."""
+        """Grant or deny waiting reservations in order under each cap, so none is starved."""
         blocked: set[str | None] = set()
         for wanted, grant in list(self._waiting.values()):
             if None in blocked or not self._granting:
@@ -219,11 +231,11 @@ class SpendLimiter:
     def _obstacle(self, wanted: Reservation) -> _Obstacle | None:
         track, wanted = wanted.account.track, self._totals.padded(wanted)
         own = self._totals.tracks.get(track) or totals.AccountTotals()
-        for whose, tally in [(track, own), (None, self._totals.run)]:
+        for whose, account in [(track, own), (None, self._totals.run)]:
             if late := self._out_of_time(whose):
                 return late
-            if cap := tally.cap_in_the_way(self._caps_of(whose), wanted):
-                return _Obstacle(whose, cap, passing=tally.total.open_calls > 0)
+            if cap := account.cap_in_the_way(self._caps_of(whose), wanted):
+                return _Obstacle(whose, cap, passing=account.total.open_calls > 0)
         return None
 
     def _out_of_time(self, track: str | None) -> _Obstacle | None:
@@ -239,15 +251,15 @@ class SpendLimiter:
     def _answer(self, wanted: Reservation, grant: Sender | None, answer: LimiterAnswer) -> None:
         self._answers.setdefault(grant, {})[wanted.attempt] = answer
 
-    def _close(self, how: Settlement) -> None:
-        if (hold := self._totals.open.get(how.attempt)) is None:
+    def _close(self, settlement: Settlement) -> None:
+        if (hold := self._totals.open.get(settlement.attempt)) is None:
             return
-        if how.lasting_refusal and hold.grant and how.attempt not in self._inherited:
+        if settlement.lasting_refusal and hold.grant and settlement.attempt not in self._inherited:
             self.grant_no_more()
-            self.lasting_refusal = self.lasting_refusal or how.lasting_refusal
+            self.lasting_refusal = self.lasting_refusal or settlement.lasting_refusal
         model = hold.asked.model
         warned = model in self._totals.excess
-        self._enter(totals.closing(hold, how))
+        self._enter(totals.settling(hold, settlement))
         if model in self._totals.excess and not warned:
             log.warning(
                 "A call to models.%s used more than its worst case, so later ones reserve more. "

@@ -10,7 +10,7 @@ from explore_cluster.fleet.client.run_lease import RunLease
 from explore_cluster.runs.spend.limiter import SpendLimiter
 from explore_cluster.runs.spend.reservations import LimiterAnswer, Reservation, Settlement
 
-# Mail wakes the thread at once. This is how soon it sees a dead caller, or is seen to stop.
+# A message wakes the thread at once. This only bounds how soon it notices a dead caller or a stop.
 _WAIT_SECONDS = 0.1
 
 log = logging.getLogger(__name__)
@@ -26,7 +26,7 @@ class Relay:
         self._thread.start()
 
     def close(self) -> None:
-        """Grant no more, and hear how the calls that have ended did."""
+        """Grant no more, journal the settlements that have arrived, and end the thread."""
         self._limiter.grant_no_more()
         self._closing.set()
         self._thread.join()
@@ -42,10 +42,11 @@ class Relay:
             self._limiter.stop(error)
 
     def _exchange(self, wait: float) -> bool:
-        """Returns whether any mail came. A closing leaves Redis only after the journal has it.
+        """Pass one batch of messages to the limiter and send its answers. Returns whether any came.
 
-        A question waits one round, which shows whether its grant still stands: one that a dead
-        caller left behind would be reserved, and then charged as lost.
+        A settlement leaves Redis only after the journal has it. A reservation waits one round,
+        which shows whether its sender still holds its grant. Otherwise one that a dead caller left
+        behind would be granted, and then charged as lost.
         """
         asking = {message.sender for message in self._questions.values()}
         delivery = self._mailbox.receive(asking | self._limiter.grants(), wait)
@@ -53,8 +54,10 @@ class Relay:
         if not delivery.reached:
             return False  # Its questions will come again.
         wanted = [(each, self._questions[attempt].sender) for attempt, each in new.items()]
-        closings = [how for message in delivery.messages if (how := self._read(message))]
-        for attempt, answer in self._limiter.serve(wanted, closings, ended).items():
+        settlements = [
+            settlement for message in delivery.messages if (settlement := self._read(message))
+        ]
+        for attempt, answer in self._limiter.serve(wanted, settlements, ended).items():
             self._new.pop(attempt, None)
             self._answer(self._questions.pop(attempt), answer)
         if ended:

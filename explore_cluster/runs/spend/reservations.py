@@ -1,4 +1,4 @@
-"""What the caller of a model and its run's limiter say to each other, and the caller's side."""
+"""The messages between a model's caller and the run's spend limiter, and the caller's side."""
 
 import contextlib
 import secrets
@@ -13,7 +13,11 @@ from explore_cluster.runs.caps import CallKind, Tokens
 
 
 class LimiterChannel(Protocol):
-    """The way to the limiter: in a runner the `Attempt`, and else the `Bookkeeper` itself."""
+    """How a caller reaches the limiter: the `Attempt` in a runner, or the `SpendLimiter` itself.
+
+    `ask` sends a `Reservation` and returns a `LimiterAnswer`. `tell` sends a `Settlement`. All
+    three travel as JSON.
+    """
 
     def ask(self, question: bytes) -> bytes: ...
 
@@ -29,7 +33,7 @@ class Account(BaseModel):
 
 
 class Reservation(BaseModel):
-    """The worst case of one attempt."""
+    """A request for room under the caps: the most that one attempt to call a model can use."""
 
     attempt: str = Field(default_factory=lambda: secrets.token_hex(10))
     account: Account
@@ -63,12 +67,12 @@ class SpendExhausted(ExploreClusterError):
 
 
 class Reserver:
-    """No attempt starts unreserved, and each one is closed."""
+    """The caller's side of the limiter: it reserves before each attempt, and settles afterwards."""
 
-    def __init__(self, line: LimiterChannel, account: Account, *, in_unit: bool = False) -> None:
-        self._line, self._account, self.in_unit = line, account, in_unit
+    def __init__(self, channel: LimiterChannel, account: Account, *, in_unit: bool = False) -> None:
+        self._channel, self._account, self.in_unit = channel, account, in_unit
         self.lasting_refusal: str | None = None
-        """That of the first attempt that had one."""
+        """The provider's message for the first attempt whose key or account was refused."""
         self.exhausted: str | None = None
         """The cap that denied an attempt, if one has."""
 
@@ -76,19 +80,22 @@ class Reserver:
     def attempt(
         self, model: str, kind: CallKind, tokens: int, cost: Decimal | None
     ) -> Iterator[Settlement]:
-        """Reserve a worst case. The attempt counts as lost, unless the caller fills in its end."""
+        """Reserve a worst case, and yield the settlement for the caller to fill in.
+
+        If the caller does not, the attempt counts as lost.
+        """
         wanted = Reservation(
             account=self._account, kind=kind, model=model, tokens=tokens, cost_usd=cost
         )
         answer = LimiterAnswer.model_validate_json(
-            self._line.ask(wanted.model_dump_json().encode())
+            self._channel.ask(wanted.model_dump_json().encode())
         )
         if answer.refusal:
             self.exhausted = answer.refusal
             raise SpendExhausted(answer.refusal)
-        closing = Settlement(attempt=wanted.attempt, ending="lost")
+        settlement = Settlement(attempt=wanted.attempt, ending="lost")
         try:
-            yield closing
+            yield settlement
         finally:
-            self.lasting_refusal = self.lasting_refusal or closing.lasting_refusal
-            self._line.tell(closing.model_dump_json(exclude_none=True).encode())
+            self.lasting_refusal = self.lasting_refusal or settlement.lasting_refusal
+            self._channel.tell(settlement.model_dump_json(exclude_none=True).encode())

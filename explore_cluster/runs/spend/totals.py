@@ -1,4 +1,4 @@
-"""The sums of a journal, the entries that change them, and whether a reservation fits. Pure."""
+"""A journal's totals, the entries that change them, and whether a reservation fits. No I/O."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from explore_cluster.runs.storage.manifest import Manifest
 
 @dataclass(frozen=True)
 class OpenReservation:
-    """An open reservation."""
+    """A reservation that was granted and is not yet settled."""
 
     asked: Reservation
     held: SpendChange
@@ -37,7 +37,7 @@ class AccountTotals:
         return ArmSpend(**self.total.model_dump(), by_kind=by_kind)
 
     def cap_in_the_way(self, caps: Caps, wanted: Reservation) -> str | None:
-        """The cap, as its file has it, that the reservation would pass with all the others."""
+        """The first cap that the reservation would exceed, as `name = value`, if there is one."""
         used, kind = self.total, wanted.kind
         of_kind = self.by_kind.get(kind) or SpendChange()
         unpriced = used.unpriced_calls
@@ -73,7 +73,7 @@ class SpendTotals:
         self.arms: defaultdict[str, AccountTotals] = defaultdict(AccountTotals)
         self.tracks: defaultdict[str, AccountTotals] = defaultdict(AccountTotals)
         self.open: dict[str, OpenReservation] = {}
-        """By attempt."""
+        """The open reservations, by attempt id."""
         self.excess: dict[str, tuple[int, Decimal]] = {}
         """For each model, the most tokens and dollars by which a call has passed its worst case."""
         self.denied: dict[str, Reservation] = {}
@@ -96,7 +96,7 @@ class SpendTotals:
             self._note_excess(self.open.pop(entry.attempt).asked, entry.change)
 
     def padded(self, wanted: Reservation) -> Reservation:
-        """A provider that has once billed more than a worst case is expected to do so again."""
+        """The reservation plus the most by which a call to its model has exceeded a worst case."""
         if wanted.model not in self.excess:
             return wanted
         tokens, cost = self.excess[wanted.model]
@@ -104,12 +104,12 @@ class SpendTotals:
         return wanted.model_copy(update={"tokens": wanted.tokens + tokens, "cost_usd": dearer})
 
     def spend(self) -> Spend:
-        by_arm = {arm: tally.figures() for arm, tally in self.arms.items()}
+        by_arm = {arm: account.figures() for arm, account in self.arms.items()}
         return Spend(**dict(self.run.figures()), by_arm=by_arm)
 
     def stamp(self, manifest: Manifest) -> Manifest:
         """The manifest with these sums in it."""
-        by_track = {track: tally.figures() for track, tally in self.tracks.items()}
+        by_track = {track: account.figures() for track, account in self.tracks.items()}
         sums = {"spend": self.spend(), "spend_by_track": by_track, "journal_entries": self.count}
         return manifest.model_copy(update=sums)
 
@@ -133,21 +133,22 @@ def denying(wanted: Reservation) -> JournalEntry:
     return JournalEntry.about(wanted, "deny", SpendChange(), reservation=wanted)
 
 
-def closing(hold: OpenReservation, how: Settlement) -> JournalEntry:
-    """Of a reservation's tokens and dollars, only those whose true amount is known are freed."""
-    free = how.ending in ("refused", "scripted")
+def settling(hold: OpenReservation, settlement: Settlement) -> JournalEntry:
+    """The entry that settles a reservation. Tokens and dollars stay reserved unless their true
+    amount is known."""
+    free = settlement.ending in ("refused", "scripted")
     change = SpendChange(open_calls=-1, calls=1)
-    change.refused_calls = int(how.ending == "refused")
-    change.scripted_calls = int(how.ending == "scripted")
-    if free or how.tokens:
-        change.tokens = how.tokens or change.tokens
+    change.refused_calls = int(settlement.ending == "refused")
+    change.scripted_calls = int(settlement.ending == "scripted")
+    if free or settlement.tokens:
+        change.tokens = settlement.tokens or change.tokens
         change.reserved_tokens = -hold.held.reserved_tokens
-    if free or how.cost_usd is not None:
-        change.cost_usd = how.cost_usd or Decimal(0)
+    if free or settlement.cost_usd is not None:
+        change.cost_usd = settlement.cost_usd or Decimal(0)
         change.reserved_usd -= hold.held.reserved_usd
     else:
         change.unpriced_calls = 1
-    step = "abandon" if how.ending == "lost" else "settle"
+    step = "abandon" if settlement.ending == "lost" else "settle"
     return JournalEntry.about(
-        hold.asked, step, change, attempt=how.attempt, response_id=how.response_id
+        hold.asked, step, change, attempt=settlement.attempt, response_id=settlement.response_id
     )

@@ -1,1 +1,1 @@
-"""The run directory and its files."""
+"""The run directory and its files. The coordinator writes them, and other commands read them."""

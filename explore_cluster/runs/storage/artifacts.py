@@ -13,13 +13,14 @@ _INCOMING = "incoming"
 
 
 class Artifacts:
-    """A file is named for its hash, so pieces may come again, or from several units at once."""
+    """Assembles artifacts. Each is named for its hash, so pieces may repeat or come from many
+    units."""
 
     def __init__(self, directory: RunDirectory) -> None:
         self._directory = directory
 
     def write(self, pieces: Iterable[Piece]) -> None:
-        """Returns once they are on disk."""
+        """Write pieces of files, and return once they are on disk."""
         by_name = defaultdict(list)
         for piece in pieces:
             if KEPT_FILE_NAME.fullmatch(piece.name) and 0 <= piece.offset < MAX_KEPT_MIB * 2**20:

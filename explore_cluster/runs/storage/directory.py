@@ -65,7 +65,8 @@ class RunDirectory:
 
     @property
     def looks_like_run(self) -> bool:
-        """Other programs write a manifest.json too."""
+        """Whether it has a manifest and another sign of a run. Other programs write manifest.json
+        too."""
         return self.holds_run and any((self.path / name).exists() for name in (_LOCK, *KINDS))
 
     def check_usable(self) -> None:
@@ -100,7 +101,7 @@ class RunDirectory:
         return lock
 
     def coordinator(self) -> Coordinator:
-        """This process, as the holder of this directory's lock."""
+        """Identify this process to the fleet as the holder of this directory's lock."""
         facts, host = (self / _LOCK).stat(), socket.gethostname()
         place = f"{host} {facts.st_dev} {facts.st_ino}"
         return Coordinator(host=host, pid=os.getpid(), place=place)
@@ -141,7 +142,7 @@ class RunDirectory:
         write_stored(self / MANIFEST, manifest)
 
     def read_owner(self) -> Owner | None:
-        """None also after a power loss, which may leave the heartbeat empty."""
+        """The last heartbeat, or None if it is missing or a power loss left it empty."""
         with contextlib.suppress(DamagedRunError):
             return read_stored(Owner, self / _OWNER)
         return None
@@ -153,7 +154,10 @@ class RunDirectory:
         (self / _OWNER).unlink(missing_ok=True)
 
     def _check_lock_in_place(self) -> None:
-        """A write makes the folders that it lacks, so it could remake a run or enter another."""
+        """Raise `OSError` if our lock file is no longer at the path.
+
+        A write creates missing folders, so it could recreate a deleted run or land in another one.
+        """
         if self._held is None or self._held[0].closed:
             return
         with contextlib.suppress(FileNotFoundError, NotADirectoryError):
@@ -194,7 +198,7 @@ def write_stored(path: Path, content: BaseModel, *, durable: bool = True) -> Non
 
 @contextlib.contextmanager
 def reading(path: Path) -> Iterator[None]:
-    """Inside, a failure to read or understand a stored file is damage to it."""
+    """Turn any failure to read or parse a stored file into a `DamagedRunError`."""
     try:
         yield
     except FileNotFoundError:

@@ -116,7 +116,8 @@ class History:
             raise damaged(self.epoch_path(checkpoint.epoch), how)
 
     def check_end(self, checkpoint: Checkpoint) -> None:
-        """Past the checkpoint there may be one epoch file, whose boundary was not finished."""
+        """Check that no epoch file lies past the checkpoint, except one from an unfinished
+        boundary."""
         following = checkpoint.epoch + 1
         for epoch in [following + 1] if self._plan_path(following).exists() else [following]:
             if self.epoch_path(epoch).exists():

@@ -1,4 +1,4 @@
-"""What a run is, and how it stands."""
+"""`manifest.json`: a run's experiment, code, status and spend."""
 
 import hashlib
 import json
@@ -51,7 +51,7 @@ class Manifest(BaseModel):
     spend: Spend = Spend()
     spend_by_track: dict[str, ArmSpend] = {}
     journal_entries: int = 0
-    """How many entries of the accounting journal the spend is the sum of."""
+    """How many entries of the accounting journal `spend` includes."""
     experiment: Fields
     experiment_sha256: str
     traits: Fields

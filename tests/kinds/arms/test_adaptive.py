@@ -10,7 +10,7 @@ from explore_cluster.kinds.arms.items import Item
 from explore_cluster.kinds.arms.planners import built_in
 from explore_cluster.kinds.arms.planners.adaptive import FLOOR_PERIOD, Adaptive
 from explore_cluster.kinds.arms.planners.archive import Archive
-from explore_cluster.kinds.arms.state import ArmState
+from explore_cluster.kinds.arms.state import ReplicateState
 from tests.support.families import Families
 from tests.support.simulation import Simulation
 
@@ -208,8 +208,8 @@ def test_a_checkpoint_after_every_epoch_changes_no_draw():
     )
 
     for _ in range(30):
-        saved = ArmState(adaptive=resumed.run(1).adaptive).model_dump_json()
-        resumed.adaptive = ArmState.model_validate_json(saved).adaptive
+        saved = ReplicateState(adaptive=resumed.run(1).adaptive).model_dump_json()
+        resumed.adaptive = ReplicateState.model_validate_json(saved).adaptive
 
     assert resumed.epochs == straight.run(30).epochs
 

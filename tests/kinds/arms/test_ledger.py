@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from explore_cluster.kinds.arms.ledger import FreshLedger, RouterSample, credit
+from explore_cluster.kinds.arms.ledger import MemoryLedger, RouterSample, credit
 from explore_cluster.kinds.arms.totals import Totals
 from tests.support.folding import entries, failure, group, probes, record
 
@@ -45,7 +45,7 @@ _reports = st.tuples(_names, st.lists(_names), st.dictionaries(_names, st.intege
 
 @given(st.lists(st.lists(_reports, max_size=3), max_size=3))
 def test_credit_is_that_of_two_plain_sets(epochs):
-    ledger, seen_keys, seen_flags = FreshLedger(), set(), set()
+    ledger, seen_keys, seen_flags = MemoryLedger(), set(), set()
     for epoch, reports in enumerate(epochs, 1):
         records = [record(*keys, family=family, flags=flags) for family, keys, flags in reports]
         credit(ledger, epoch, entries(*records))

@@ -3,14 +3,14 @@ import math
 import pytest
 
 from explore_cluster.kinds.arms.items import Item
-from explore_cluster.kinds.arms.ledger import FreshLedger
+from explore_cluster.kinds.arms.ledger import MemoryLedger
 from explore_cluster.kinds.arms.planners import built_in
 from explore_cluster.kinds.arms.planners.router import Router
 from tests.support.folding import failure, group, probes, record
 
 
 def taught(*epochs):
-    router, ledger = Router(), FreshLedger()
+    router, ledger = Router(), MemoryLedger()
     for units in epochs:
         router.learn(probes(*units, ledger=ledger))
     return router

@@ -1,7 +1,7 @@
 import pytest
 
 from explore_cluster.kinds.arms.experiment import Arm
-from explore_cluster.kinds.arms.state import ArmState
+from explore_cluster.kinds.arms.state import ReplicateState
 from explore_cluster.kinds.arms.stopping import MAX_EPOCHS, conclusion, note_epoch, reason_to_stop
 from tests.support.folding import entries, failure, record
 
@@ -10,7 +10,7 @@ NOVEL, STALE, FAILED = record(novel_value=1), record(), failure()
 
 def reason_after(epochs, seconds=None, **options):
     """Each epoch is one record. The budget is 600 seconds."""
-    arm, state = Arm(budget_minutes=10, **options), ArmState()
+    arm, state = Arm(budget_minutes=10, **options), ReplicateState()
     seconds = seconds or [1] * len(epochs)
     for each, taken in zip(epochs, seconds, strict=True):
         note_epoch(state, arm, entries(each), taken)
@@ -19,7 +19,9 @@ def reason_after(epochs, seconds=None, **options):
 
 
 def test_the_first_epoch_starts_even_with_no_time_left():
-    assert reason_to_stop(ArmState(), Arm(budget_minutes=1), "main", epoch=1, seconds=99) is None
+    assert (
+        reason_to_stop(ReplicateState(), Arm(budget_minutes=1), "main", epoch=1, seconds=99) is None
+    )
 
 
 @pytest.mark.parametrize(
@@ -71,7 +73,7 @@ def test_stops_on_results(epochs, reason):
 def test_an_arm_that_stops_fails_only_if_it_learnt_nothing_or_ended_in_an_outage(
     epochs, options, fails
 ):
-    arm, state = Arm(budget_minutes=10, **options), ArmState()
+    arm, state = Arm(budget_minutes=10, **options), ReplicateState()
     for records in epochs:
         state.totals.add(entries(*records), 0, 1)
         note_epoch(state, arm, entries(*records), 1)

@@ -13,7 +13,7 @@ from explore_cluster.base.statistics import bootstrap_interval, wilson_interval
 from explore_cluster.kinds.search import finalists
 from explore_cluster.kinds.search.experiment import SearchExperiment
 from explore_cluster.kinds.search.population import Member, Proposal, best, pareto_parent
-from explore_cluster.kinds.search.scoring.scores import Report, ScoredCell
+from explore_cluster.kinds.search.scoring.scores import ScoredCell, ScoreReport
 
 
 def report(rewards):
@@ -28,7 +28,7 @@ def report(rewards):
         )
         for task, reward in enumerate(rewards)
     ]
-    return Report(candidate_id="", tree_sha256="", stage="search", cells=cells)
+    return ScoreReport(candidate_id="", tree_sha256="", stage="search", cells=cells)
 
 
 def population(*rewards, sizes=None):

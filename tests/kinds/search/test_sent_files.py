@@ -12,7 +12,7 @@ from explore_cluster.kinds.search.bounds import Bounds
 from explore_cluster.kinds.search.candidate_store import CandidateStore
 from explore_cluster.kinds.search.definition import SearchDefinition
 from explore_cluster.kinds.search.proposal_pool import proposal_of
-from explore_cluster.kinds.search.proposers.request import Offer
+from explore_cluster.kinds.search.proposers.request import ProposalResult
 from explore_cluster.kinds.search.proposers.scratch import read_edit
 from explore_cluster.kinds.search.trees import BadTree, Tree
 from explore_cluster.runs.storage.directory import RunDirectory
@@ -40,7 +40,7 @@ def test_a_change_of_mode_is_an_edit_and_a_tree_without_modes_keeps_its_released
 
 def test_a_run_directory_that_lost_its_modes_still_gives_them(tmp_path):
     shelf = CandidateStore(RunDirectory(tmp_path), "candidates")
-    shelf.put(proposal_of(Offer(TREE), 0, "seed"), TREE)
+    shelf.put(proposal_of(ProposalResult(TREE), 0, "seed"), TREE)
     shelf.path(0, "source/go.sh").chmod(0o644)
 
     assert shelf.tree(0).sha256 == shelf.proposal(0).tree_sha256 == TREE.sha256

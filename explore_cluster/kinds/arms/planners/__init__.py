@@ -1,1 +1,1 @@
-"""Planners: which items an arm runs in each epoch, and in which order."""
+"""Planners, which choose the items of an arm's epoch and their order, in the coordinator."""

@@ -16,12 +16,14 @@ from explore_cluster.kinds.arms.planners.archive import Archive
 from explore_cluster.kinds.arms.planners.yields import Yield, weigh
 from explore_cluster.kinds.arms.records import Record
 
-# One unit in this many goes to the family that has waited longest. Lower notices sooner a family
-# that turns rich, and higher wastes less on barren ones.
+# One unit in this many goes to the family that has waited longest. A lower value notices sooner
+# when a family starts to yield novelty, and a higher one wastes less on families that yield none.
 FLOOR_PERIOD = 6
-# What a seed's tries still count a round later, so that one beside a richer seed gets another turn.
+# The share of a seed's tries that still counts a round later. They fade so that a seed is tried
+# again even if another in its family yields more.
 _SEED_MEMORY = 0.95
-# Likewise for the misses of a family's follow-ups, and the tries that each miss adds to them all.
+# The same share for the misses of a family's follow-ups, and how many tries each miss adds to every
+# follow-up of the family.
 _MISS_MEMORY, _TRIES_A_MISS = 0.85, 0.5
 
 Key = TypeVar("Key")
@@ -39,7 +41,7 @@ class Draw:
 class FamilyState:
     recent: Yield = field(default_factory=Yield)
     last_draw: int = 0
-    """Its place among all draws."""
+    """The value of `Adaptive.draw_count` when the family was last drawn."""
     misses: float = 0
     """Follow-ups that found nothing, since the last that did."""
 
@@ -50,12 +52,13 @@ class Adaptive:
     families: dict[str, FamilyState] = field(default_factory=dict)
     archive: Archive = field(default_factory=Archive)
     tries: dict[str, float] = field(default_factory=dict)
-    """For each source, its draws. A find halves the count, but leaves it behind the untried."""
+    """How often each source was drawn. Novelty halves the count, but never to that of an untried
+    source."""
 
     def draw(
         self, seeds: Sequence[Item], count: int, pending: Sequence[Draw]
     ) -> list[tuple[Draw, Item]]:
-        """`pending` are the draws whose results are not known yet."""
+        """Choose `count` items. `pending` are earlier draws whose results are not known yet."""
         pending = [draw for draw in pending if draw.source]
         listed, taken = seed_sources(seeds), Counter(pending)
         sources = defaultdict(list)
@@ -74,7 +77,7 @@ class Adaptive:
     def learn(
         self, epoch: int, results: Iterable[tuple[Draw, Sequence[Record]]], archive_size: int
     ) -> None:
-        """Take in one epoch, whose records have their credit."""
+        """Update the state from one epoch, whose records the ledger has already credited."""
         results = list(results)
         self._fade(rounds=min(1, len(results) / max(1, len(self.families))))
         for draw, records in results:
@@ -116,7 +119,8 @@ class Adaptive:
         return shares + Counter(_apportion(weights, count - shares.total(), shares))
 
     def _tries(self, draw: Draw) -> float:
-        """Follow-ups share their misses. Else useless ones would crowd out the seeds."""
+        """A source's tries. Follow-ups add their family's misses, or useless ones would crowd out
+        seeds."""
         family = self.families.get(draw.family)
         shared = _TRIES_A_MISS * family.misses if family and draw.follow_up else 0
         return self.tries.get(draw.source, 0) + shared
@@ -134,7 +138,7 @@ class Adaptive:
         self.tries[draw.source] = (tries + 0.5) / 2 if novelty else tries + 1
 
     def _fade(self, rounds: float) -> None:
-        """A round is as many units as there are families."""
+        """Discount old statistics. A round is as many units as there are families."""
         for family in self.families.values():
             family.recent.fade(rounds)
             family.misses *= _MISS_MEMORY**rounds
@@ -154,7 +158,8 @@ def seed_sources(seeds: Sequence[Item]) -> Mapping[Draw, Item]:
 
 
 def _apportion(weights: Mapping[Key, float], count: int, held: Counter[Key]) -> list[Key]:
-    """`count` more keys, to bring what each holds near its weight's share (by Sainte-Laguë)."""
+    """Pick `count` keys, with repeats, so that `held` plus the picks follow `weights`
+    (Sainte-Laguë)."""
     queue = [((held[key] + 0.5) / weights[key], place, key) for place, key in enumerate(weights)]
     heapq.heapify(queue)
     picked = []

@@ -1,4 +1,4 @@
-"""The follow-ups that the adaptive planner can return to. It is pure, and bounded."""
+"""The archive of follow-up items that the adaptive planner can draw. It has a size limit."""
 
 import hashlib
 import json

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from explore_cluster.kinds.arms.groups import Draft, alone, form_groups
+from explore_cluster.kinds.arms.groups import UnitDraft, alone, form_groups
 from explore_cluster.kinds.arms.items import Item
 from explore_cluster.kinds.arms.planners.adaptive import Adaptive, Draw, seed_sources
 from explore_cluster.kinds.arms.planners.router import Router
 
 
-def sweep(seeds: Sequence[Item], variants: Sequence[Item], *, grouped: bool) -> list[Draft]:
+def sweep(seeds: Sequence[Item], variants: Sequence[Item], *, grouped: bool) -> list[UnitDraft]:
     return (
         form_groups(seeds, variants) if grouped else [alone(item) for item in (*seeds, *variants)]
     )
@@ -16,7 +16,7 @@ def sweep(seeds: Sequence[Item], variants: Sequence[Item], *, grouped: bool) -> 
 
 def route(
     seeds: Sequence[Item], variants: Sequence[Item], router: Router, *, grouped: bool
-) -> list[Draft]:
+) -> list[UnitDraft]:
     seen: set[str] = set()
     firsts: list[Item] = []
     repeats: list[Item] = []
@@ -37,8 +37,11 @@ def adapt(
     size: int,
     pending: Sequence[Draw],
     grouped: bool,
-) -> tuple[list[Draft], list[Draw]]:
-    """Draws fill what the variants leave of `size` units. Also says what each draft drew on."""
+) -> tuple[list[UnitDraft], list[Draw]]:
+    """The `adaptive` planner. Draws fill what the variants leave of `size` units.
+
+    It returns the drafts, and the draw behind each.
+    """
     listed = sweep(seeds, variants, grouped=grouped)
     valid = [d.members[0] for d in listed if not (d.refusal or d.members[0].compiled)]
     fixed = [d for d in listed if d.refusal or d.members[0].compiled or len(d.members) > 1]

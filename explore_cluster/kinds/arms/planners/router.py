@@ -1,4 +1,4 @@
-"""The router's statistics: how well each family has paid, and so which starts first."""
+"""The router's statistics: how much each family has yielded, which decides whose units go first."""
 
 import hashlib
 import math
@@ -26,11 +26,11 @@ class Router(BaseModel):
     probes: int = 0
     families: dict[str, FamilyStatistics] = {}
 
-    def learn(self, probes: Iterable[RouterSample]) -> None:
-        """Take in one epoch."""
+    def learn(self, samples: Iterable[RouterSample]) -> None:
+        """Update each family's statistics from one epoch's samples."""
         by_family = defaultdict(list)
-        for probe in probes:
-            by_family[probe.family].append(probe)
+        for sample in samples:
+            by_family[sample.family].append(sample)
             self.probes += 1
         for family, own in by_family.items():
             self.families[family] = _updated(self.families.get(family), own)
@@ -65,20 +65,22 @@ class Router(BaseModel):
         return sorted(((family, self.gain(family, epoch)) for family in families), key=order)
 
 
-def _updated(old: FamilyStatistics | None, probes: list[RouterSample]) -> FamilyStatistics:
+def _updated(old: FamilyStatistics | None, samples: list[RouterSample]) -> FamilyStatistics:
     def mean(values: Iterable[float]) -> float:
-        return total(values) / len(probes)
+        return total(values) / len(samples)
 
     def blended(field: str, latest: float) -> float:
         return round(latest if old is None else 0.7 * getattr(old, field) + 0.3 * latest, 4)
 
-    minutes = [max(probe.minutes, _SHORTEST_MINUTES) for probe in probes]
-    rate = mean(probe.raw / spent for probe, spent in zip(probes, minutes, strict=True))
-    novelty = mean(probe.novel / probe.raw for probe in probes if probe.raw > 0)
-    acceptance = sum(probe.accepted for probe in probes) / sum(probe.judged for probe in probes)
-    infra = mean(probe.infra_error for probe in probes)
+    minutes = [max(sample.minutes, _SHORTEST_MINUTES) for sample in samples]
+    rate = mean(sample.raw / spent for sample, spent in zip(samples, minutes, strict=True))
+    novelty = mean(sample.novel / sample.raw for sample in samples if sample.raw > 0)
+    acceptance = sum(sample.accepted for sample in samples) / sum(
+        sample.judged for sample in samples
+    )
+    infra = mean(sample.infra_error for sample in samples)
     return FamilyStatistics(
-        runs=len(probes) + (old.runs if old else 0),
+        runs=len(samples) + (old.runs if old else 0),
         novelty_rate=round(novelty, 4),
         accept_rate_ema=blended("accept_rate_ema", acceptance),
         value_rate_ema=blended("value_rate_ema", rate),

@@ -9,17 +9,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-# The most that findings still weigh a round later. Lower follows a change sooner, and higher
-# tells a rare find from none.
+# The largest share of past results that still counts a round later. A lower value follows a change
+# sooner, and a higher one tells rare novelty from none.
 _MEMORY = 0.85
-# The power, when families surely differ and when nothing shows that they do.
+# The exponent on a family's rate: when families surely differ, and when nothing shows that they do.
 _MOST_GREED, _LEAST_GREED = 4, 0.4
 # The share of the variance between units that chance alone puts between faded means.
 _CHANCE = 0.4
-# A family's rate is judged as if it had also run this many units at the usual rate.
+# A prior: a family's rate is estimated as if it had also run this many units at the usual rate.
 _DOUBT = 2
-# Finds that the next round is expected to make anyhow. Without it, a family that has run dry
-# would stay ahead of those that never found anything.
+# A prior: the finds that a round is assumed to make anyway. Without it, a family that has stopped
+# yielding would stay ahead of those that never found anything.
 _HOPE = 0.3
 _SHORTEST_MINUTES = 1 / 60_000
 
@@ -51,7 +51,8 @@ class Yield:
             self.minutes = max(mean + (minutes - mean) / self.units, _SHORTEST_MINUTES)
 
     def fade(self, rounds: float) -> None:
-        """A young family forgets faster, as its easy finds soon run out."""
+        """Discount the sums. A family with few epochs fades faster, as its easy finds soon run
+        out."""
         self._scale(min(_MEMORY, (self.epochs / (self.epochs + 1)) ** 2) ** rounds)
 
     def _scale(self, factor: float) -> None:
@@ -80,7 +81,7 @@ def _per_minute(own: Yield, minutes: float) -> Yield:
 
 
 def _greed(yields: Sequence[Yield]) -> float:
-    """Goes by how much of the spread between the families' means is more than chance."""
+    """The exponent on rates. It grows as the spread between families' means exceeds chance."""
     units = sum(each.units for each in yields)
     mean = sum(each.novelty for each in yields) / units
     variance = max(0, sum(each.novelty_squared for each in yields) / units - mean**2)

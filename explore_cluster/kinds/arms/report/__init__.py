@@ -1,1 +1,1 @@
-"""The report of a run of arms."""
+"""Reading, verifying and reporting a stored run of arms. It needs no Redis and no coordinator."""

@@ -34,7 +34,7 @@ class ArmComparison(BaseModel):
 
     arm_key: str
     replicates: int
-    """Those that have finished, or else those that have begun."""
+    """How many are counted: those that have finished, or if none has, those that have begun."""
     endpoint: Estimate
     area: Estimate
     """Novelty × minutes."""
@@ -79,13 +79,16 @@ def compare(
 
 
 def counted_replicates(results: Sequence[ArmResult], key: str) -> list[ArmResult]:
-    """An arm's finished replicates, or else those that have begun: a part would lower a whole."""
+    """An arm's finished replicates, or if there are none, those that have begun.
+
+    The two are never mixed, as an unfinished replicate would lower the mean.
+    """
     begun = [result for result in results if result.arm_key == key and result.has_begun]
     return [result for result in begun if result.has_finished] or begun
 
 
 def area_under_curve(result: ArmResult) -> float:
-    """Novelty counts from the boundary that found it until the budget ends."""
+    """The area under the novelty curve. Novelty counts from its boundary until the budget ends."""
     area, before = 0.0, 0.0
     for point in result.checkpoints:
         minutes_left = max(0, result.budget_minutes - point.elapsed_minutes)

@@ -28,13 +28,13 @@ class _Span(NamedTuple):
     until: int
 
 
-def crew_parts(recording: CrewLog, colors: Mapping[str, str], last_work: int) -> list[Part]:
+def crew_parts(crew_log: CrewLog, colors: Mapping[str, str], last_work: int) -> list[Part]:
     """`last_work` is when the last unit ended, in milliseconds since 1970."""
-    crews = recording.history.results()
-    end = max(recording.history.roster.t, last_work - recording.began, 1)
+    crews = crew_log.history.results()
+    end = max(crew_log.history.roster.t, last_work - crew_log.began, 1)
     parts: list[Part] = [Paragraph(note, "warning") for note in crew_notes(crews)]
-    if recording.history.decisions:
-        parts.append(_chart(recording, colors, end))
+    if crew_log.history.decisions:
+        parts.append(_chart(crew_log, colors, end))
     parts.append(_costs(crews, colors))
     if any(each.rebuilds for each in crews):
         parts.append(_rebuilds(crews))
@@ -70,13 +70,13 @@ def _rebuilds(crews: Sequence[CrewResult]) -> Table:
     return Table(["At", "Arm", "Dropped", "New crew"], rows, caption, folded_under="Each rebuild")
 
 
-def _spans(recording: CrewLog, end: int) -> Iterator[_Span]:
-    for arm, crews in recording.history.roster.arms.items():
+def _spans(crew_log: CrewLog, end: int) -> Iterator[_Span]:
+    for arm, crews in crew_log.history.roster.arms.items():
         for stint in crews.stints:
             until = end if stint.until is None else stint.until
             yield from (_Span(node, arm, stint.since, until) for node in stint.crew)
     left: dict[str, int] = {}
-    for t, kind, node in recording.events:
+    for t, kind, node in crew_log.events:
         if kind in _MARKS:
             left[node] = t
         elif kind == "spawn" and node in left:
@@ -84,8 +84,8 @@ def _spans(recording: CrewLog, end: int) -> Iterator[_Span]:
     yield from (_Span(node, None, since, end) for node, since in left.items())
 
 
-def _chart(recording: CrewLog, colors: Mapping[str, str], end: int) -> Chart:
-    spans, served = list(_spans(recording, end)), Counter[str]()
+def _chart(crew_log: CrewLog, colors: Mapping[str, str], end: int) -> Chart:
+    spans, served = list(_spans(crew_log, end)), Counter[str]()
     for span in spans:
         served[span.node] += span.until - span.since if span.arm else 0
     nodes = sorted(node for node, _ in served.most_common(_MOST_NODES))
@@ -103,7 +103,7 @@ def _chart(recording: CrewLog, colors: Mapping[str, str], end: int) -> Chart:
             axes.broken_barh(ranges, (rows[node] - 0.3, 0.6), color=color, lw=0)
             legend[(1, "away") if arm is None else (0, arm)] = Patch(color=color)
         for kind, (marker, title) in _MARKS.items():
-            if exits := [e for e in recording.events if e.kind == kind and e.name in rows]:
+            if exits := [e for e in crew_log.events if e.kind == kind and e.name in rows]:
                 marks = Line2D([e.t * scale for e in exits], [rows[e.name] for e in exits])
                 marks.set(marker=marker, markersize=4, color=INK, linestyle="", clip_on=False)
                 legend[2, title] = axes.add_line(marks)

@@ -1,4 +1,4 @@
-"""Frames of what each arm found: the PNG artifacts of the records that earned most."""
+"""Pictures of what each arm found: the PNG artifacts of its most novel records."""
 
 import contextlib
 from collections import defaultdict
@@ -28,7 +28,8 @@ class Finds:
         self._best: dict[str, list[Find]] = defaultdict(list)
 
     def add(self, arm: str, find: Find) -> None:
-        """A picture is shown once, for the first record that had it. Earlier finds win ties."""
+        """Keep the find if it is among the arm's best. Its first record keeps a picture, and wins
+        ties."""
         best = self._best[arm]
         if all(each.file != find.file for each in best):
             best.append(find)

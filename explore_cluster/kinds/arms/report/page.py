@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from datetime import UTC
 
 from explore_cluster.base.text import count, duration, shortened
-from explore_cluster.crews.log import read_recording
+from explore_cluster.crews.log import read_crew_log
 from explore_cluster.kinds.arms.report import plots, tables
 from explore_cluster.kinds.arms.report.arms import ShownArm, shown_arms
 from explore_cluster.kinds.arms.report.comparison import MEASURES
@@ -54,8 +54,8 @@ def _sections(
     by_key, plotted = {arm.key: arm for arm in arms}, [arm for arm in arms if arm.plotted]
     colors = {arm.key: arm.color for arm in plotted}
     timeline: list[Part] = [*filter(None, [tally.timeline.chart("arm", colors)])]
-    if recording := read_recording(RunDirectory(result.run_dir)):
-        timeline += crew_parts(recording, colors, tally.last_work)
+    if crew_log := read_crew_log(RunDirectory(result.run_dir)):
+        timeline += crew_parts(crew_log, colors, tally.last_work)
     variants = [tables.variants(by_key, tally)] if tally.variants else []
     errors = [tables.errors(tally)] if tally.errors else []
     ran = any(arm.summary.nodes for arm in arms)

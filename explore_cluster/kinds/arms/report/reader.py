@@ -16,17 +16,17 @@ from explore_cluster.kinds.arms.report.replicates import (
 )
 from explore_cluster.kinds.arms.report.result import ArmsResult
 from explore_cluster.kinds.arms.report.verify import VerifiedArms, verify_arms
-from explore_cluster.kinds.arms.state import ArmState
+from explore_cluster.kinds.arms.state import ReplicateState
 from explore_cluster.kinds.arms.stopping import MAX_EPOCHS
 from explore_cluster.reports.drilled import ComparedRecord, ComparedTrack, UnitSetbacks
 from explore_cluster.reports.readers import Reader, Rows
-from explore_cluster.reports.stories import Names, Past, Present, planned_state
+from explore_cluster.reports.stories import ItemNames, PastResult, PendingWork, planned_state
 
 if TYPE_CHECKING:
     from explore_cluster.reports.html.page import Page
 
 
-class PastRecord(Past):
+class PastRecord(PastResult):
     raw_value: float
     novel_value: float
     adapter_error: AdapterError | None
@@ -77,7 +77,7 @@ class ArmsReader(Reader):
 
         return arms_page(self.directory)
 
-    def past(self, item: str, names: Names) -> Iterator[Past]:
+    def past(self, item: str, names: ItemNames) -> Iterator[PastResult]:
         for each in self._replicates():
             for epoch, entry in each.entries():
                 for record in entry.records:
@@ -86,12 +86,12 @@ class ArmsReader(Reader):
                         fields = dict(record) | dict(entry) | _place(each, epoch)
                         yield PastRecord.model_validate(fields)
 
-    def planned(self, item: str, names: Names) -> Iterator[tuple[Present, str]]:
-        """A group's unit has the label of its seed."""
+    def planned(self, item: str, names: ItemNames) -> Iterator[tuple[PendingWork, str]]:
+        """The item's places in saved plans. An episode group's unit has the label of its seed."""
         state = planned_state(self.directory, self.manifest)
         for each in self._replicates():
             for plan, _ in each.history.saved_plans(each.checkpoint):
-                place = Present(**_place(each, plan.epoch), state=state)
+                place = PendingWork(**_place(each, plan.epoch), state=state)
                 for unit in plan.units:
                     job = JOB.validate_json(unit.payload)
                     members = [Identity.of(member.item).item_id for member in job.members]
@@ -104,8 +104,8 @@ class ArmsReader(Reader):
 
 
 def _without_outages(result: ArmResult, replicate: StoredReplicate) -> ArmResult:
-    """The clock was set back after an outage, so its epochs have no place on the curve."""
-    given_back = set(ArmState.of(replicate.checkpoint, replicate.history).given_back)
+    """Take refunded epochs off the curve, as the clock was set back to before their outage."""
+    given_back = set(ReplicateState.of(replicate.checkpoint, replicate.history).given_back)
     if given_back:
         result.checkpoints = [each for each in result.checkpoints if each.epoch not in given_back]
         result.warnings.append(
@@ -133,7 +133,8 @@ def _was_limited(replicate: StoredReplicate) -> bool:
 
 
 def _compared_records(replicate: StoredReplicate) -> Iterator[ComparedRecord]:
-    """Up to the first epoch that a deadline or a cap cut short."""
+    """The records for a drill to compare, up to the first epoch that a deadline or cap cut
+    short."""
     arm = f"arm {replicate.arm_key}/{replicate.replicate}"
     for epoch in range(1, replicate.checkpoint.epoch + 1):
         records = [

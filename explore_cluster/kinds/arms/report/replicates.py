@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from explore_cluster.kinds.arms.experiment import ArmsExperiment, replicate_folder
 from explore_cluster.kinds.arms.records import UnitEntry
-from explore_cluster.kinds.arms.state import ArmState, EpochSummary
+from explore_cluster.kinds.arms.state import EpochSummary, ReplicateState
 from explore_cluster.kinds.arms.totals import CurvePoint, ExecutionMetrics, FamilyTotals, NodeTotals
 from explore_cluster.kinds.arms.variants import SpecChoice
 from explore_cluster.runs.caps import SPEND_EXHAUSTED, ArmSpend
@@ -74,7 +74,7 @@ class StoredReplicate:
 
     def result(self, experiment: ArmsExperiment, *, cancelled: bool) -> ArmResult:
         checkpoint, arm = self.checkpoint, experiment.arms[self.arm_key]
-        state = ArmState.of(checkpoint, self.history)
+        state = ReplicateState.of(checkpoint, self.history)
         summaries = [self.history.summary(n, EpochSummary) for n in range(1, checkpoint.epoch + 1)]
         unfinished = "cancelled" if cancelled else None
         totals = state.totals

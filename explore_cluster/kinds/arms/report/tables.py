@@ -1,4 +1,4 @@
-"""The tables of a report on arms. Each has a cap, and says when it is reached."""
+"""The tables of a report on arms. Each has a limit on rows, and says when it leaves some out."""
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
@@ -7,7 +7,7 @@ from explore_cluster.base.text import count, duration, number
 from explore_cluster.kinds.arms.report.arms import ShownArm
 from explore_cluster.kinds.arms.report.comparison import Comparison
 from explore_cluster.kinds.arms.report.replicates import ArmResult
-from explore_cluster.kinds.arms.report.tally import Earnings, ErrorGroup, RecordTally
+from explore_cluster.kinds.arms.report.tally import ErrorGroup, RecordTally, VariantTotals
 from explore_cluster.kinds.arms.totals import FamilyTotals
 from explore_cluster.reports.comparison import SIGNIFICANCE, Estimate, Pair
 from explore_cluster.reports.html.page import Table, TableCell, left_out
@@ -116,28 +116,28 @@ def families(arms: Sequence[ShownArm], names: Sequence[str]) -> Table:
 
 
 def variants(arms: Mapping[str, ShownArm], tally: RecordTally) -> Table:
-    def mean(earnings: Earnings) -> float:
-        return earnings.novel_value / earnings.replicates
+    def mean(variant: VariantTotals) -> float:
+        return variant.novel_value / variant.replicates
 
-    def row(earnings: Earnings) -> list[TableCell]:
-        choice, arm = earnings.first_choice, arms[earnings.arm_key]
-        share = mean(earnings) / most if most > 0 else 0
+    def row(variant: VariantTotals) -> list[TableCell]:
+        choice, arm = variant.first_choice, arms[variant.arm_key]
+        share = mean(variant) / most if most > 0 else 0
         return [
             TableCell(choice.spec_id, choice.intent),
             TableCell(choice.family),
             arm.cell,
             TableCell.of(choice.epoch, f"gain {number(choice.gain)}"),
-            TableCell.of(earnings.records),
-            TableCell.of_errors(earnings.errors),
-            TableCell.of(earnings.raw_value / earnings.replicates),
-            TableCell(number(mean(earnings)), numeric=True, color=arm.color, share=share),
+            TableCell.of(variant.records),
+            TableCell.of_errors(variant.errors),
+            TableCell.of(variant.raw_value / variant.replicates),
+            TableCell(number(mean(variant)), numeric=True, color=arm.color, share=share),
         ]
 
-    ranked = sorted(tally.variants.values(), key=lambda earnings: -mean(earnings))
+    ranked = sorted(tally.variants.values(), key=lambda variant: -mean(variant))
     most = mean(ranked[0])
     return Table(
         ["Spec", "Family", "Arm", "Epoch", "Records", "Errors", "Raw value", "Novelty"],
-        [row(earnings) for earnings in ranked[:_MOST_ROWS]],
+        [row(variant) for variant in ranked[:_MOST_ROWS]],
         "Raw value and novelty are means over the replicates that chose the spec; records and "
         "errors are summed. Epoch and gain are those of its first choice."
         + left_out(_MOST_ROWS, len(ranked), "variants, those that earned most"),

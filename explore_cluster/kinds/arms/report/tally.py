@@ -1,4 +1,4 @@
-"""What only the records can tell, gathered in one pass and in bounded memory."""
+"""The report's figures that need every record, gathered in one pass and in bounded memory."""
 
 import re
 from collections import Counter
@@ -40,8 +40,8 @@ class _Entry(BaseModel):
 
 
 @dataclass
-class Earnings:
-    """What one spec brought one arm, summed over the replicates that chose it."""
+class VariantTotals:
+    """The totals of one spec in one arm, summed over the replicates that chose it."""
 
     arm_key: str
     first_choice: VariantChoice
@@ -68,7 +68,7 @@ class RecordTally:
         self.timeline, self.finds = Timeline(), Finds()
         self.last_work = 0
         """When the last unit ended, in milliseconds since 1970."""
-        self.variants: dict[tuple[str, str], Earnings] = {}
+        self.variants: dict[tuple[str, str], VariantTotals] = {}
         self.errors: dict[tuple[str, str, str], ErrorGroup] = {}
         self.ungrouped_errors = 0
         for replicate in replicates:
@@ -77,7 +77,9 @@ class RecordTally:
     def _add_replicate(self, directory: RunDirectory, replicate: ArmResult) -> None:
         arm = replicate.arm_key
         for choice in replicate.variants:
-            self.variants.setdefault((arm, choice.spec_id), Earnings(arm, choice)).replicates += 1
+            self.variants.setdefault(
+                (arm, choice.spec_id), VariantTotals(arm, choice)
+            ).replicates += 1
         history = History(directory, replicate_folder(arm, replicate.replicate))
         # Only as far as the result goes, for a run that is still going may have gone further.
         for epoch in range(1, replicate.epoch_count + 1):
@@ -101,11 +103,11 @@ class RecordTally:
             self._add_error(arm, record, record.adapter_error)
         if record.variant_spec_id is None or record.execution_status == "skipped":
             return
-        if earnings := self.variants.get((arm, record.variant_spec_id)):
-            earnings.records += 1
-            earnings.errors += record.adapter_error is not None
-            earnings.raw_value += record.raw_value
-            earnings.novel_value += record.novel_value
+        if variant := self.variants.get((arm, record.variant_spec_id)):
+            variant.records += 1
+            variant.errors += record.adapter_error is not None
+            variant.raw_value += record.raw_value
+            variant.novel_value += record.novel_value
 
     def _add_error(self, arm: str, record: _Record, error: AdapterError) -> None:
         key = record.execution_status, error.type, _NUMBERS.sub("0", error.message)

@@ -2,15 +2,15 @@
 
 from explore_cluster.base.text import count
 from explore_cluster.crews.history import SELECTOR, SelectorFile
-from explore_cluster.crews.log import RECORDING, read_recording
-from explore_cluster.kinds.arms.ledger import FreshLedger, credit
+from explore_cluster.crews.log import CREW_LOG, read_crew_log
+from explore_cluster.kinds.arms.ledger import MemoryLedger, credit
 from explore_cluster.kinds.arms.records import UnitEntry
 from explore_cluster.kinds.arms.report.replicates import (
     StoredReplicate,
     experiment_of,
     stored_replicates,
 )
-from explore_cluster.kinds.arms.state import ArmState, EpochSummary
+from explore_cluster.kinds.arms.state import EpochSummary, ReplicateState
 from explore_cluster.kinds.arms.totals import Totals
 from explore_cluster.reports.checks import Verified, check_artifact, check_track
 from explore_cluster.runs.storage.directory import RunDirectory, damaged, read_stored
@@ -44,20 +44,20 @@ def verify_arms(directory: RunDirectory, manifest: Manifest) -> VerifiedArms:
 
 
 def _check_crews(directory: RunDirectory, *, passed: bool) -> None:
-    """Reading the recording checks that each decision follows from the churn before it."""
-    recording = read_recording(directory)
+    """Check the crew log and `selector.json`. Reading the log checks each decision in it."""
+    crew_log = read_crew_log(directory)
     if not passed:
         return
-    if recording is None:
-        raise damaged(directory / RECORDING, "is missing or empty")
-    expected = recording.history.selector_file(recording.history.events_sha256())
+    if crew_log is None:
+        raise damaged(directory / CREW_LOG, "is missing or empty")
+    expected = crew_log.history.selector_file(crew_log.history.events_sha256())
     if read_stored(SelectorFile, directory / SELECTOR) != expected:
-        raise damaged(directory / SELECTOR, f"does not agree with {RECORDING}")
+        raise damaged(directory / SELECTOR, f"does not agree with {CREW_LOG}")
 
 
 def _recount(replicate: StoredReplicate, artifacts: set[str]) -> Totals:
     history, checkpoint = replicate.history, replicate.checkpoint
-    ledger, totals, minutes = FreshLedger(), Totals(), (0.0, 0.0)
+    ledger, totals, minutes = MemoryLedger(), Totals(), (0.0, 0.0)
     for epoch in range(1, checkpoint.epoch + 1):
         entries = list(history.entries(epoch, UnitEntry))
         records = [record for entry in entries for record in entry.records]
@@ -73,7 +73,7 @@ def _recount(replicate: StoredReplicate, artifacts: set[str]) -> Totals:
         totals.add(entries, new_keys, point.elapsed_minutes)
         if point != totals.point(epoch, *minutes):
             raise damaged(history.epoch_path(epoch), "has totals that its records do not add up to")
-    state = ArmState.of(checkpoint, history)
+    state = ReplicateState.of(checkpoint, history)
     if state.totals != totals or (checkpoint.seconds / 60, state.worker_minutes) != minutes:
         raise damaged(history.checkpoint_path, "has totals that the records do not add up to")
     return totals

@@ -1,1 +1,1 @@
-"""Reading, showing, verifying and reporting a run of episodes."""
+"""Reading, verifying and reporting a stored run of episodes. It needs no Redis or coordinator."""

@@ -20,7 +20,7 @@ from explore_cluster.kinds.episodes.state import EpisodeEntry, EpisodesState, Su
 from explore_cluster.reports.checks import Verified, check_track
 from explore_cluster.reports.drilled import ComparedRecord, ComparedTrack, UnitSetbacks
 from explore_cluster.reports.readers import Reader, Rows
-from explore_cluster.reports.stories import Names, Past, Present, planned_state
+from explore_cluster.reports.stories import ItemNames, PastResult, PendingWork, planned_state
 from explore_cluster.runs.storage.directory import (
     MANIFEST,
     RunDirectory,
@@ -46,7 +46,7 @@ class VerifiedEpisodes(Verified):
         return f"Verified {count(self.epochs, 'epoch')}, {checked}: hashes, totals and spend agree."
 
 
-class PastEpisode(Past):
+class PastEpisode(PastResult):
     success: bool | None
     error: str | None
 
@@ -109,7 +109,7 @@ class EpisodesReader(Reader):
 
         return episodes_page(self.directory, self.experiment)
 
-    def past(self, item: str, names: Names) -> Iterator[Past]:
+    def past(self, item: str, names: ItemNames) -> Iterator[PastResult]:
         for epoch, entry in self._entries():
             if summary := entry.summary:
                 label = EpisodeJob(task=summary.task, seed=summary.seed).label
@@ -118,20 +118,20 @@ class EpisodesReader(Reader):
                     own = {"epoch": epoch, "execution_status": summary.status}
                     yield PastEpisode.model_validate(dict(summary) | dict(entry) | own)
 
-    def planned(self, item: str, names: Names) -> Iterator[tuple[Present, str]]:
+    def planned(self, item: str, names: ItemNames) -> Iterator[tuple[PendingWork, str]]:
         state = planned_state(self.directory, self.manifest)
         for plan, _ in self._history.saved_plans(self._checkpoint):
             for unit in plan.units:
                 names.note(unit.label)
                 if unit.label == item:
-                    yield Present(epoch=plan.epoch, state=state), unit.label
+                    yield PendingWork(epoch=plan.epoch, state=state), unit.label
 
     def _entries(self) -> Iterator[tuple[int, EpisodeEntry]]:
         for epoch in range(1, self._checkpoint.epoch + 1):
             yield from ((epoch, entry) for entry in self._history.entries(epoch, EpisodeEntry))
 
     def _latest(self) -> list[tuple[int, EpisodeEntry, EpisodeSummary]]:
-        """Each episode once, in the grid's order."""
+        """The latest entry of each episode, with its epoch and summary, in the grid's order."""
         found = {e.position: (epoch, e, e.summary) for epoch, e in self._entries() if e.summary}
         return [found[position] for position in sorted(found)]
 

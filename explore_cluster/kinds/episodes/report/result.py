@@ -115,5 +115,5 @@ def _counts(rate: SuccessRate) -> tuple[str, str]:
 
 
 def _percent(share: float) -> str:
-    """Only none and all are shown as 0% and 100%."""
+    """A percentage that rounds to neither 0% nor 100% unless it is exactly that."""
     return f"{share:.0%}" if share in (0, 1) else f"{min(max(share, 0.001), 0.999):.1%}"

@@ -34,7 +34,7 @@ _Item = TypeVar("_Item")
 
 
 def stories(directory: RunDirectory, episodes: Sequence[EpisodeResult]) -> Iterator[Part]:
-    """If there are too many, those that did not succeed come first."""
+    """A collapsible transcript of each episode. If there are too many, failures are kept first."""
     ranked = sorted(range(len(episodes)), key=lambda place: bool(episodes[place].success))
     shown = [episodes[place] for place in sorted(ranked[:_MOST_EPISODES])]
     frames = min(_MOST_FRAMES_AN_EPISODE, _MOST_FRAMES // len(shown))

@@ -13,7 +13,7 @@ from explore_cluster.base.errors import InputError
 from explore_cluster.base.text import count
 from explore_cluster.kinds.search.experiment import Proposer
 from explore_cluster.kinds.search.proposers.process import POLL_SECONDS, ProposerProcess
-from explore_cluster.kinds.search.proposers.request import Offer, ProposalRequest
+from explore_cluster.kinds.search.proposers.request import ProposalRequest, ProposalResult
 from explore_cluster.kinds.search.proposers.scratch import SCRATCH_REMEDY, read_edit
 from explore_cluster.kinds.search.trees import BadTree, Tree
 from explore_cluster.runs.tracks import RunFailure
@@ -29,7 +29,7 @@ class CommandProposer:
         self._options, self._tries = options, tries
         self._command = _resolved(options.command or (), folder, seed)
 
-    def __call__(self, request: ProposalRequest) -> Offer:
+    def __call__(self, request: ProposalRequest) -> ProposalResult:
         for tried in range(self._tries):
             if tried:
                 time.sleep(min(_LONGEST_PAUSE_SECONDS, _FIRST_PAUSE_SECONDS * 2**tried))
@@ -39,7 +39,7 @@ class CommandProposer:
                 last = failure
         raise RunFailure(f"{last}, in each of {count(self._tries, 'attempt')}", last.trace)
 
-    def _try(self, request: ProposalRequest) -> Offer:
+    def _try(self, request: ProposalRequest) -> ProposalResult:
         request.check()
         with tempfile.TemporaryDirectory(prefix="explore-", ignore_cleanup_errors=True) as made:
             folder, context = Path(made, "tree"), Path(made, "context.json")
@@ -61,14 +61,18 @@ class CommandProposer:
             if job.ending in _NOT_ITS_FAULT or job.was_interfered_with:
                 raise RunFailure(f"the command {job.ending}", job.output)
             if job.ending != _SUCCESS:
-                return Offer(invalid=f"the command {job.ending}", evidence=job.output, crashed=True)
+                return ProposalResult(
+                    invalid=f"the command {job.ending}", evidence=job.output, crashed=True
+                )
             try:
                 edit = read_edit(folder, request.tree, self._options.ignore)
-                return Offer(edit, evidence=job.output)
+                return ProposalResult(edit, evidence=job.output)
             except BadTree as error:
-                return Offer(invalid=str(error), evidence=f"{job.output}\n({SCRATCH_REMEDY})")
+                return ProposalResult(
+                    invalid=str(error), evidence=f"{job.output}\n({SCRATCH_REMEDY})"
+                )
             except (FileNotFoundError, PermissionError) as error:
-                return Offer(
+                return ProposalResult(
                     invalid=f"the tree cannot be read: {error.strerror}", evidence=job.output
                 )
 

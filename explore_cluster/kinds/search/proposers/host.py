@@ -15,17 +15,17 @@ from explore_cluster.base.plain import kind_of
 from explore_cluster.base.plugins import load_plugin
 from explore_cluster.fleet.protocol.handlers import trace_of
 from explore_cluster.kinds.search.index import SEARCH
-from explore_cluster.kinds.search.proposers.request import Context
+from explore_cluster.kinds.search.proposers.request import ProposerContext
 from explore_cluster.models.client import Models
 from explore_cluster.models.table import Tables
 from explore_cluster.runs.spend.reservations import Account
 
 
 @dataclass(frozen=True)
-class Order:
+class ProposerInput:
     plugin: str
     options: dict[str, JsonValue]
-    context: Context
+    context: ProposerContext
     files: dict[str, bytes]
     models: Tables
 
@@ -38,7 +38,7 @@ class ProposerAnswer:
     exhausted: str | None = None
 
 
-class _PipeLine:
+class _PipeChannel:
     def __init__(self, pipe: Connection) -> None:
         self._pipe, self._turn = pipe, threading.Lock()
 
@@ -54,9 +54,9 @@ class _PipeLine:
 
 def serve(descriptor: int) -> None:
     pipe = Connection(descriptor)
-    order: Order = pipe.recv()
+    order: ProposerInput = pipe.recv()
     sys.path.insert(0, str(Path.cwd()))
-    models = Models(order.models, _PipeLine(pipe), Account(track=SEARCH), "proposal")
+    models = Models(order.models, _PipeChannel(pipe), Account(track=SEARCH), "proposal")
     files = {path: _as_text(content) for path, content in order.files.items()}
     context = SimpleNamespace(**dict(order.context), files=files, models=models)
     try:

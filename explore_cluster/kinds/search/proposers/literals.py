@@ -19,7 +19,7 @@ _SUBSCRIPT = re.compile(r"[\w)\]]\[[-:, .0-9]*\Z")
 
 
 @dataclass(frozen=True)
-class Literal:
+class NumericLiteral:
     path: str
     start: int
     end: int
@@ -27,13 +27,13 @@ class Literal:
     value: int | float
 
 
-def literals_of(tree: Tree, bounds: Bounds) -> list[Literal]:
+def literals_of(tree: Tree, bounds: Bounds) -> list[NumericLiteral]:
     """Those that may change, in order. Comments, strings and subscripts are left alone."""
     texts = bounds.texts(tree).items()
     return [each for path, text in texts if not path.endswith(_PROSE) for each in _find(path, text)]
 
 
-def rewritten(tree: Tree, values: Mapping[Literal, int | float]) -> Tree:
+def rewritten(tree: Tree, values: Mapping[NumericLiteral, int | float]) -> Tree:
     texts = {each.path: tree.files[each.path].decode() for each in values}
     for each in sorted(values, key=lambda each: -each.start):
         text = texts[each.path]
@@ -41,7 +41,7 @@ def rewritten(tree: Tree, values: Mapping[Literal, int | float]) -> Tree:
     return tree.changed({path: text.encode() for path, text in texts.items()})
 
 
-def _find(path: str, text: str) -> Iterator[Literal]:
+def _find(path: str, text: str) -> Iterator[NumericLiteral]:
     spans, line, counted = open_spans(text), 1, 0
     for found in (_IN_PYTHON if path.endswith(".py") else _ELSEWHERE).finditer(text):
         start, end = found.span()
@@ -54,4 +54,4 @@ def _find(path: str, text: str) -> Iterator[Literal]:
         line, counted = line + text.count("\n", counted, start), start
         value = (int if found["number"].isdigit() else float)(text[start:end])
         if abs(value) < 1e300:
-            yield Literal(path, start, end, line, value)
+            yield NumericLiteral(path, start, end, line, value)

@@ -14,7 +14,7 @@ _BLOCK_OPENERS = (":", "{", "(", "[")
 
 
 @dataclass(frozen=True)
-class _Place:
+class _Match:
     path: str
     start: int
     end: int
@@ -37,7 +37,7 @@ def indent_of(line: str) -> str:
     return line[: len(line) - len(line.lstrip())]
 
 
-def _locate(old: Lines, texts: Mapping[str, str], where: str) -> _Place:
+def _locate(old: Lines, texts: Mapping[str, str], where: str) -> _Match:
     """The strictest comparison that finds anything decides, and it must find only one place."""
     as_lines = r"[ \t]*\n".join(re.escape(line.rstrip(" \t")) for line in old)
     comparisons = (
@@ -55,15 +55,15 @@ def _locate(old: Lines, texts: Mapping[str, str], where: str) -> _Place:
     raise BadTree(f"its SEARCH text, from {first!r:.80}, is not in {where:.200}")
 
 
-def _exact_places(pattern: str, texts: Mapping[str, str]) -> Iterator[_Place]:
+def _exact_places(pattern: str, texts: Mapping[str, str]) -> Iterator[_Match]:
     form = re.compile(pattern, re.MULTILINE)
     for path, text in texts.items():
-        yield from (_Place(path, *match.span(1)) for match in form.finditer(text))
+        yield from (_Match(path, *match.span(1)) for match in form.finditer(text))
 
 
 def _loose_places(
     old: Lines, texts: Mapping[str, str], key: Callable[[str], str]
-) -> Iterator[_Place]:
+) -> Iterator[_Match]:
     """Where whole lines have the same keys as those of `old`. Blank lines do not count."""
     wanted = list(filter(None, map(key, old)))
     needle = "\n".join(["", *wanted, ""])
@@ -78,7 +78,7 @@ def _loose_places(
             numbers = [number for number, each in enumerate(keys) if each]
             first = haystack.count("\n", 0, found)
             last = first + len(wanted) - 1
-            yield _Place(path, starts[numbers[first]], starts[numbers[last] + 1] - 1, exact=False)
+            yield _Match(path, starts[numbers[first]], starts[numbers[last] + 1] - 1, exact=False)
 
 
 def _without_margins(new: Lines, old: Lines) -> Lines:

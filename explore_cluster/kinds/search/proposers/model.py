@@ -4,7 +4,7 @@ from explore_cluster.kinds.search.experiment import Proposer
 from explore_cluster.kinds.search.index import SEARCH
 from explore_cluster.kinds.search.proposers import prompt
 from explore_cluster.kinds.search.proposers.edits import apply_reply, summary_of
-from explore_cluster.kinds.search.proposers.request import Offer, ProposalRequest
+from explore_cluster.kinds.search.proposers.request import ProposalRequest, ProposalResult
 from explore_cluster.kinds.search.trees import BadTree
 from explore_cluster.models.client import Models
 from explore_cluster.models.reply import why_cut_short
@@ -16,9 +16,9 @@ class ModelProposer:
     def __init__(self, options: Proposer, table: Hosted | Script) -> None:
         self._options, self._table = options, table
 
-    def __call__(self, request: ProposalRequest) -> Offer:
+    def __call__(self, request: ProposalRequest) -> ProposalResult:
         name, table = self._options.model, from_iteration(self._table, request.iteration)
-        model = Models({name: table}, request.line, Account(track=SEARCH), "proposal")[name]
+        model = Models({name: table}, request.channel, Account(track=SEARCH), "proposal")[name]
         message = {"role": "user", "content": prompt.user_message(request)}
         reply = model.complete(prompt.system(self._options), [message])
         try:
@@ -26,8 +26,10 @@ class ModelProposer:
                 raise BadTree(reason)
             tree = apply_reply(reply.text, request.tree, list(request.bounds.texts(request.tree)))
         except BadTree as error:
-            return Offer(invalid=str(error), summary=summary_of(reply.text), evidence=reply.text)
-        return Offer(tree, summary=summary_of(reply.text), evidence=reply.text)
+            return ProposalResult(
+                invalid=str(error), summary=summary_of(reply.text), evidence=reply.text
+            )
+        return ProposalResult(tree, summary=summary_of(reply.text), evidence=reply.text)
 
 
 def from_iteration(table: Hosted | Script, iteration: int) -> Hosted | Script:

@@ -4,7 +4,7 @@ import math
 import random
 from collections.abc import Sequence
 
-from explore_cluster.kinds.search.proposers.literals import Literal
+from explore_cluster.kinds.search.proposers.literals import NumericLiteral
 
 # A whole number is more often structure, such as a dimension, than something to tune.
 _WEIGHT_OF_AN_INTEGER = 0.5
@@ -14,7 +14,9 @@ _DIGITS = 5
 _MOST_MOVED = 256
 
 
-def step(literals: Sequence[Literal], chance: random.Random) -> dict[Literal, int | float]:
+def step(
+    literals: Sequence[NumericLiteral], chance: random.Random
+) -> dict[NumericLiteral, int | float]:
     """New values: for a few literals and far, or for many and not as far."""
     floats = [each for each in literals if isinstance(each.value, float)]
     if len(floats) > 1 and chance.random() < _SHARE_OF_BROAD_STEPS:
@@ -25,7 +27,7 @@ def step(literals: Sequence[Literal], chance: random.Random) -> dict[Literal, in
     return {each: _moved(each.value, size, chance) for each in chosen}
 
 
-def _few(literals: Sequence[Literal], chance: random.Random) -> list[Literal]:
+def _few(literals: Sequence[NumericLiteral], chance: random.Random) -> list[NumericLiteral]:
     weights = [_WEIGHT_OF_AN_INTEGER if isinstance(each.value, int) else 1 for each in literals]
     how_many = 1 + int(chance.expovariate(0.5))
     return list(dict.fromkeys(chance.choices(literals, weights, k=how_many)))

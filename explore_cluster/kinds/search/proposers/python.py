@@ -11,7 +11,7 @@ from explore_cluster.kinds.search.experiment import Proposer
 from explore_cluster.kinds.search.proposers import host
 from explore_cluster.kinds.search.proposers.model import from_iteration
 from explore_cluster.kinds.search.proposers.process import POLL_SECONDS, ProposerProcess
-from explore_cluster.kinds.search.proposers.request import Offer, ProposalRequest
+from explore_cluster.kinds.search.proposers.request import ProposalRequest, ProposalResult
 from explore_cluster.kinds.search.trees import BadTree
 from explore_cluster.models.table import Tables
 from explore_cluster.runs.spend.reservations import Reservation, Settlement, SpendExhausted
@@ -22,9 +22,9 @@ class PythonProposer:
     def __init__(self, options: Proposer, folder: Path, models: Tables) -> None:
         self._options, self._folder, self._models = options, folder, models
 
-    def __call__(self, request: ProposalRequest) -> Offer:
+    def __call__(self, request: ProposalRequest) -> ProposalResult:
         options = self._options
-        order = host.Order(
+        order = host.ProposerInput(
             plugin=str(options.plugin),
             options=options.options,
             context=request.context(options.instructions),
@@ -43,7 +43,7 @@ class PythonProposer:
         with ours, job:
             answer = _converse(ours, order, job, request)
         if answer is None and job.was_late:
-            return Offer(
+            return ProposalResult(
                 invalid=f"{options.plugin} {job.ending}", evidence=job.output, crashed=True
             )
         if answer is None:
@@ -55,13 +55,13 @@ class PythonProposer:
         try:
             if answer.changes is None:
                 raise BadTree(f"{options.plugin} returned None")
-            return Offer(request.tree.changed(answer.changes), evidence=job.output)
+            return ProposalResult(request.tree.changed(answer.changes), evidence=job.output)
         except BadTree as error:
-            return Offer(invalid=str(error), evidence=job.output)
+            return ProposalResult(invalid=str(error), evidence=job.output)
 
 
 def _converse(
-    pipe: Connection, order: host.Order, job: ProposerProcess, request: ProposalRequest
+    pipe: Connection, order: host.ProposerInput, job: ProposerProcess, request: ProposalRequest
 ) -> host.ProposerAnswer | None:
     """Carry its calls' reservations to the limiter, until it answers, dies or is late."""
     reserved = []
@@ -74,12 +74,14 @@ def _converse(
                         return answer
                     case ("ask", question):
                         reserved.append(Reservation.model_validate_json(question).attempt)
-                        pipe.send(request.line.ask(question))
+                        pipe.send(request.channel.ask(question))
                     case ("tell", news):
-                        request.line.tell(news)
+                        request.channel.tell(news)
         while job.goes_on(request):  # It has hung up, and how it ends is the only news.
             time.sleep(POLL_SECONDS)
         return None
     finally:
         for attempt in reserved:  # This does nothing to an attempt that has been closed.
-            request.line.tell(Settlement(attempt=attempt, ending="lost").model_dump_json().encode())
+            request.channel.tell(
+                Settlement(attempt=attempt, ending="lost").model_dump_json().encode()
+            )

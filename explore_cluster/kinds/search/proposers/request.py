@@ -8,7 +8,7 @@ from typing import Protocol
 from pydantic import BaseModel, JsonValue
 
 from explore_cluster.kinds.search.bounds import Bounds
-from explore_cluster.kinds.search.index import Index
+from explore_cluster.kinds.search.index import SearchIndex
 from explore_cluster.kinds.search.population import Member, rank_of
 from explore_cluster.kinds.search.scoring.cells import Failure
 from explore_cluster.kinds.search.scoring.scores import ScoredCell
@@ -29,12 +29,12 @@ class ParentCell(BaseModel):
     artifacts: dict[str, str]
 
 
-class Relative(Member):
+class MemberWithSource(Member):
     source: Path | None
     """Its saved tree, which must only be read."""
 
 
-class Context(BaseModel):
+class ProposerContext(BaseModel):
     """What a `command` reads as JSON, and a `python` proposer is called with."""
 
     iteration: int
@@ -42,10 +42,10 @@ class Context(BaseModel):
     instructions: str
     mutable: list[str]
     """The parent's files that may change."""
-    parent: Relative
+    parent: MemberWithSource
     cells: list[ParentCell]
     """The parent's, on the train split."""
-    population: list[Relative]
+    population: list[MemberWithSource]
 
 
 @dataclass(frozen=True)
@@ -57,11 +57,11 @@ class ProposalRequest:
     """The parent's."""
     population: Sequence[Member]
     """As of iteration n − k. A proposer reads no later one from the index."""
-    index: Index
+    index: SearchIndex
     tasks: dict[str, JsonValue]
     """The train split."""
     bounds: Bounds
-    line: LimiterChannel
+    channel: LimiterChannel
     check: Callable[[], None]
     """Raises once the run has ended."""
 
@@ -80,9 +80,9 @@ class ProposalRequest:
         cells = report.cells if report else []
         return min(cells, key=lambda cell: (not cell.failure, rank_of(cell.score)), default=None)
 
-    def context(self, instructions: str) -> Context:
+    def context(self, instructions: str) -> ProposerContext:
         relatives = [self._relative(member) for member in self.population]
-        return Context(
+        return ProposerContext(
             iteration=self.iteration,
             seed=self.seed,
             instructions=instructions,
@@ -92,13 +92,13 @@ class ProposalRequest:
             population=relatives,
         )
 
-    def _relative(self, member: Member) -> Relative:
+    def _relative(self, member: Member) -> MemberWithSource:
         folder = self.index.candidate_store.path(member.iteration, "source")
-        return Relative(**dict(member), source=folder if member.kind == "scored" else None)
+        return MemberWithSource(**dict(member), source=folder if member.kind == "scored" else None)
 
 
 @dataclass(frozen=True)
-class Offer:
+class ProposalResult:
     """A tree, or why there is none. Either way it uses the iteration."""
 
     tree: Tree | None = None
@@ -110,5 +110,5 @@ class Offer:
 
 
 class Propose(Protocol):
-    def __call__(self, request: ProposalRequest) -> Offer:
+    def __call__(self, request: ProposalRequest) -> ProposalResult:
         """An exception is a failure of the infrastructure. It fails the run, and uses nothing."""

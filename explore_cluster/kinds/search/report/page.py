@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from datetime import UTC
 
 from explore_cluster.base.text import duration, precise
-from explore_cluster.kinds.search.index import Index
+from explore_cluster.kinds.search.index import SearchIndex
 from explore_cluster.kinds.search.population import Member, candidate_id
 from explore_cluster.kinds.search.report import plots, wording
 from explore_cluster.kinds.search.report.headline import headline, notes, signed
@@ -32,7 +32,7 @@ _RANKING = (
 )
 
 
-def search_page(result: SearchResult, index: Index, baseline: Index) -> Page:
+def search_page(result: SearchResult, index: SearchIndex, baseline: SearchIndex) -> Page:
     return Page(
         name=result.name,
         verdict=headline(result),
@@ -50,20 +50,22 @@ def _is_decided(result: SearchResult) -> bool:
     return result.champion_candidate_id == candidate_id(0)
 
 
-def _sections(result: SearchResult, index: Index, baseline: Sequence[Member]) -> Iterator[Section]:
+def _sections(
+    result: SearchResult, index: SearchIndex, baseline: Sequence[Member]
+) -> Iterator[Section]:
     promoted = result.final.candidate_id if result.final else None
     if chosen := promoted or result.best_candidate_id:
-        line = _ancestry(index.members, chosen)
+        ancestry = _ancestry(index.members, chosen)
         if against := list(_against_the_seed(result)):
             yield Section("Against the seed", against)
         progress = plots.best_by_time(index, result.champion_score)
         yield Section("Best score", [Paragraph(wording.tally(result)), progress])
-        ancestors = _table(wording.outcomes(line[::-1]), f"{chosen} and its ancestors.")
-        yield Section("Lineage", [plots.lineage(index.members, line, baseline), ancestors])
+        ancestors = _table(wording.outcomes(ancestry[::-1]), f"{chosen} and its ancestors.")
+        yield Section("Lineage", [plots.lineage(index.members, ancestry, baseline), ancestors])
         if result.ranking:
             yield Section("Ranking", [_table(wording.ranking(result), _RANKING)])
             yield Section("Gates", list(_gates(result)))
-        yield Section("Diff", list(_diff(index, line[-1])))
+        yield Section("Diff", list(_diff(index, ancestry[-1])))
     failures = wording.failures(result)
     caption = "Reasons that differ only in numbers are counted together."
     yield Section(
@@ -81,10 +83,10 @@ def _against_the_seed(result: SearchResult) -> Iterator[Part]:
 
 def _ancestry(members: Sequence[Member], name: str) -> list[Member]:
     by_id = {member.candidate_id: member for member in members}
-    line = [by_id[name]]
-    while parent := line[-1].parent_id:
-        line.append(by_id[parent])
-    return line[::-1]
+    ancestry = [by_id[name]]
+    while parent := ancestry[-1].parent_id:
+        ancestry.append(by_id[parent])
+    return ancestry[::-1]
 
 
 def _gates(result: SearchResult) -> Iterator[Part]:
@@ -95,7 +97,7 @@ def _gates(result: SearchResult) -> Iterator[Part]:
         yield _table(sheet, "The share of attempts that passed, hardest task first.")
 
 
-def _diff(index: Index, member: Member) -> Iterator[Part]:
+def _diff(index: SearchIndex, member: Member) -> Iterator[Part]:
     lines = list(index.tree(0).diff(index.tree(member.iteration)))
     if not lines:
         yield Paragraph(f"{member.candidate_id} is the seed.")
@@ -106,7 +108,7 @@ def _diff(index: Index, member: Member) -> Iterator[Part]:
     )
 
 
-def _table(sheet: wording.Sheet, caption: str) -> Table:
+def _table(sheet: wording.TextTable, caption: str) -> Table:
     def cell(column: str, text: str) -> TableCell:
         judged = column in ("gates", "result")
         tone: Tone = ("good" if text == wording.PASSED else "bad") if judged else "plain"

@@ -9,7 +9,7 @@ from matplotlib.collections import LineCollection
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from explore_cluster.base.text import precise
-from explore_cluster.kinds.search.index import Index, Step
+from explore_cluster.kinds.search.index import SearchIndex, Step
 from explore_cluster.kinds.search.population import Member, rank_of
 from explore_cluster.reports.html.charts import (
     GREY,
@@ -27,7 +27,7 @@ _LARGEST = 1e150  # Past this, an axis overflows.
 Point = tuple[float, float]
 
 
-def best_by_time(index: Index, afresh: float | None) -> Chart:
+def best_by_time(index: SearchIndex, afresh: float | None) -> Chart:
     minutes = [index.committed[Step("search", m.iteration)][1].minutes for m in index.members]
     bests = _bests(index.members)
 
@@ -51,10 +51,14 @@ def best_by_time(index: Index, afresh: float | None) -> Chart:
     )
 
 
-def lineage(members: Sequence[Member], line: Sequence[Member], baseline: Sequence[Member]) -> Chart:
+def lineage(
+    members: Sequence[Member], ancestry: Sequence[Member], baseline: Sequence[Member]
+) -> Chart:
     """`line` is the ancestry to pick out."""
     scores = {m.iteration: _drawable(m.score) for m in members if m.score is not None}
-    floor = _floor([*scores.values()], [scores[m.iteration] for m in line if m.iteration in scores])
+    floor = _floor(
+        [*scores.values()], [scores[m.iteration] for m in ancestry if m.iteration in scores]
+    )
     places = {members[n].candidate_id: (n, score) for n, score in scores.items() if score >= floor}
     shown = members[:: -(-len(members) // _MOST_POINTS)]
 
@@ -71,10 +75,10 @@ def lineage(members: Sequence[Member], line: Sequence[Member], baseline: Sequenc
     def draw(canvas: Canvas) -> None:
         axes = _axes(canvas, "Iteration", "Score", whole=True)
         axes.add_collection(LineCollection(list(edges(shown)), colors=GREY, lw=0.4, alpha=0.35))
-        axes.add_collection(LineCollection(list(edges(line)), colors=_BLUE, lw=1.5, zorder=3))
+        axes.add_collection(LineCollection(list(edges(ancestry)), colors=_BLUE, lw=1.5, zorder=3))
         entries = [
             (dots(axes, shown, GREY, 3), "candidate"),
-            (dots(axes, line, _BLUE, 5), "ancestry"),
+            (dots(axes, ancestry, _BLUE, 5), "ancestry"),
         ]
         if baseline:
             steps = _steps(axes, range(len(baseline)), _bests(baseline), _ORANGE)

@@ -13,7 +13,7 @@ from explore_cluster.kinds.search.candidate_store import ERROR, InvalidProposal
 from explore_cluster.kinds.search.index import (
     BASELINE,
     SEARCH,
-    Index,
+    SearchIndex,
     Step,
     step_of,
     stored_experiment,
@@ -26,7 +26,7 @@ from explore_cluster.kinds.search.scoring.scores import ScoredCell, Stage
 from explore_cluster.kinds.search.track import DENIED
 from explore_cluster.reports.drilled import ComparedRecord, ComparedTrack, UnitSetbacks
 from explore_cluster.reports.readers import Reader, Rows
-from explore_cluster.reports.stories import Names, Past, Present, planned_state
+from explore_cluster.reports.stories import ItemNames, PastResult, PendingWork, planned_state
 from explore_cluster.runs.storage.directory import read_stored
 
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ _LONGEST_EVIDENCE = 4000
 log = logging.getLogger(__name__)
 
 
-class PastCell(Past):
+class PastCell(PastResult):
     stage: Stage
     task: str | None = None
     score: float | None = None
@@ -69,7 +69,7 @@ class SearchReader(Reader):
     def setbacks(self) -> Iterator[UnitSetbacks]:
         experiment = stored_experiment(self.directory, self.manifest)
         for folder in (SEARCH, BASELINE):
-            index = Index(self.directory, folder, experiment).load()
+            index = SearchIndex(self.directory, folder, experiment).load()
             for report in itertools.starmap(index.report, index.committed):
                 if report and not report.reused_from:
                     yield from (UnitSetbacks(cell.setbacks) for cell in report.cells)
@@ -83,14 +83,14 @@ class SearchReader(Reader):
         index, baseline = self._index().load(), self._index(BASELINE).load()
         return search_page(self._result(index, baseline), index, baseline)
 
-    def past(self, item: str, names: Names) -> Iterator[Past]:
+    def past(self, item: str, names: ItemNames) -> Iterator[PastResult]:
         for index in (self._index().load(), self._index(BASELINE).load()):
             for step, (epoch, _) in index.committed.items():
                 names.note(label := index.label(step.iteration))
                 if label == item:
                     yield from _past(index, step, epoch)
 
-    def planned(self, item: str, names: Names) -> Iterator[tuple[Present, str]]:
+    def planned(self, item: str, names: ItemNames) -> Iterator[tuple[PendingWork, str]]:
         state = planned_state(self.directory, self.manifest)
         for index in (self._index().load(), self._index(BASELINE).load()):
             planned = {index.label(step_of(plan).iteration): plan.epoch for plan in index.pending()}
@@ -99,7 +99,7 @@ class SearchReader(Reader):
             for label, epoch in (waiting | planned).items():
                 names.note(label)
                 if label == item:
-                    yield Present(epoch=epoch, state=state), label
+                    yield PendingWork(epoch=epoch, state=state), label
 
     def tree(self, candidate: str | None) -> tuple[str, Callable[[Path], None]]:
         index = self._index().load()
@@ -110,7 +110,7 @@ class SearchReader(Reader):
             raise InputError(f"--candidate: {candidate} has no tree; {suggest(candidate, trees)}")
         return candidate, index.tree(trees[candidate]).write
 
-    def _champion_id(self, index: Index) -> str:
+    def _champion_id(self, index: SearchIndex) -> str:
         verdict = index.verdict()
         for doubt in verdict.doubts:
             log.warning("%s", doubt)
@@ -126,10 +126,10 @@ class SearchReader(Reader):
             hint = f"; for its best, add --candidate {leader.candidate_id}"
         raise InputError(f"{self.directory.path} has no champion{hint}")
 
-    def _index(self, folder: str = SEARCH) -> Index:
-        return Index(self.directory, folder, stored_experiment(self.directory, self.manifest))
+    def _index(self, folder: str = SEARCH) -> SearchIndex:
+        return SearchIndex(self.directory, folder, stored_experiment(self.directory, self.manifest))
 
-    def _result(self, index: Index, baseline: Index) -> SearchResult:
+    def _result(self, index: SearchIndex, baseline: SearchIndex) -> SearchResult:
         verdict, leader, stop = index.verdict(), best(index.members), index.checkpoint.stop
         champion, passed = verdict.champion, self.manifest.status == "passed"
         return SearchResult._read(
@@ -156,7 +156,7 @@ def _baseline(members: list[Member]) -> Baseline | None:
     return Baseline(iterations=len(members) - 1, best_score=score) if members else None
 
 
-def _warnings(index: Index, baseline: Index, *, passed: bool) -> Iterator[str]:
+def _warnings(index: SearchIndex, baseline: SearchIndex, *, passed: bool) -> Iterator[str]:
     if any(summary.unsandboxed for _, summary in index.committed.values()):
         yield "Some cells ran with no sandbox, which their node's owner had turned off."
     if index.checkpoint.stop == DENIED and not index.experiment.scorer_models:
@@ -169,7 +169,7 @@ def _warnings(index: Index, baseline: Index, *, passed: bool) -> Iterator[str]:
         yield "There is no mutate baseline, as the code that may change has no numbers."
 
 
-def _rows(index: Index, step: Step) -> Iterator[dict[str, Any]]:
+def _rows(index: SearchIndex, step: Step) -> Iterator[dict[str, Any]]:
     """One for each cell, or one for an invalid proposal."""
     member, report = index.members[step.iteration], index.report(*step)
     about = member.model_dump(include=_OF_A_MEMBER) | {"candidate_score": member.score}
@@ -185,20 +185,20 @@ def _reason(cell: ScoredCell) -> str | None:
     return f"{cell.failure.kind}: {cell.failure.message}" if cell.failure else None
 
 
-def _past(index: Index, step: Step, epoch: int) -> Iterator[PastCell]:
+def _past(index: SearchIndex, step: Step, epoch: int) -> Iterator[PastCell]:
     report = index.report(*step)
     if report is None:
-        rejection = read_stored(InvalidProposal, index.candidate_store.path(step.iteration, ERROR))
+        invalid = read_stored(InvalidProposal, index.candidate_store.path(step.iteration, ERROR))
         yield PastCell(
             epoch=epoch,
             stage=step.stage,
             execution_status="invalid",
-            reason=rejection.reason,
+            reason=invalid.reason,
             node=None,
             attempt=0,
             seconds=0,
             setbacks=[],
-            traceback=rejection.evidence[-_LONGEST_EVIDENCE:],
+            traceback=invalid.evidence[-_LONGEST_EVIDENCE:],
         )
         return
     for cell in report.cells:

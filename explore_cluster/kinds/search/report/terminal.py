@@ -32,7 +32,7 @@ def search_parts(result: SearchResult) -> Iterator[RenderableType]:
         yield line(f"Champion's tree: {result.champion_source}")
 
 
-def _shown(sheet: wording.Sheet, most: int | None = None) -> Iterator[RenderableType]:
+def _shown(sheet: wording.TextTable, most: int | None = None) -> Iterator[RenderableType]:
     if rows := sheet.rows[:most]:
         yield table(sheet.columns, rows)
         if more := len(sheet.rows) - len(rows):

@@ -2,7 +2,7 @@
 
 from explore_cluster.base.text import count
 from explore_cluster.kinds.search.candidate_store import REPORTS
-from explore_cluster.kinds.search.index import SEARCH, Index, SearchState
+from explore_cluster.kinds.search.index import SEARCH, SearchIndex, SearchState
 from explore_cluster.kinds.search.population import Member
 from explore_cluster.reports.checks import Verified, check_artifact, check_track
 from explore_cluster.runs.storage.directory import damaged
@@ -20,7 +20,7 @@ class VerifiedSearch(Verified):
         return f"Verified {checked}: hashes, scores and spend all agree."
 
 
-def verify_search(indexes: list[Index], manifest: Manifest) -> VerifiedSearch:
+def verify_search(indexes: list[SearchIndex], manifest: Manifest) -> VerifiedSearch:
     found, artifacts = VerifiedSearch(), set[str]()
     for index in indexes:
         history, checkpoint = index.history, index.history.read_checkpoint()
@@ -43,7 +43,7 @@ def _best_in(state: SearchState) -> dict[str, object]:
     return state.model_dump(exclude={"seed_is_finalist"})
 
 
-def _recount(index: Index, artifacts: set[str]) -> int:
+def _recount(index: SearchIndex, artifacts: set[str]) -> int:
     reports = 0
     for (stage, iteration), (epoch, summary) in index.committed.items():
         proposal, report = index.candidate_store.proposal(iteration), index.report(stage, iteration)

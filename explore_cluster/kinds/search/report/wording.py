@@ -17,7 +17,7 @@ _LONGEST_REASON = 200
 
 
 @dataclass(frozen=True)
-class Sheet:
+class TextTable:
     """A column whose name starts with > holds figures."""
 
     columns: Sequence[str]
@@ -34,16 +34,16 @@ def tally(result: SearchResult) -> str:
     return f"{count(len(proposed), 'iteration')}: {parts}{stop}."
 
 
-def outcomes(listed: Sequence[Outcome]) -> Sheet:
+def outcomes(listed: Sequence[Outcome]) -> TextTable:
     rows = [[o.candidate_id, precise(o.score), o.parent_id or "", o.summary] for o in listed]
-    return Sheet(["candidate", ">score", "parent", "change"], rows)
+    return TextTable(["candidate", ">score", "parent", "change"], rows)
 
 
-def against_the_seed(result: SearchResult) -> Sheet:
+def against_the_seed(result: SearchResult) -> TextTable:
     """The first finalist besides the seed, at each stage that scored both, the last stage first."""
     rival = next((each for each in result.ranking if each.iteration), None)
     if rival is None:
-        return Sheet([], [])
+        return TextTable([], [])
     stages = [
         ("final", result.final, result.seed_final, "no"),
         ("ranking", rival, result.seed_validation, "yes"),
@@ -55,10 +55,10 @@ def against_the_seed(result: SearchResult) -> Sheet:
     ]
     in_search = (precise(rival.search_score), precise(result.outcomes[0].score))
     rows.append(["search", "train", "yes", *in_search])
-    return Sheet(["stage", "split", "used to choose", f">{rival.candidate_id}", ">seed"], rows)
+    return TextTable(["stage", "split", "used to choose", f">{rival.candidate_id}", ">seed"], rows)
 
 
-def ranking(result: SearchResult) -> Sheet:
+def ranking(result: SearchResult) -> TextTable:
     ranked = result.ranking
     lows = [name for name in ranked[0].minimized if name != "source_bytes"]
     gated = any(each.gates or each.failure for each in ranked)
@@ -77,10 +77,12 @@ def ranking(result: SearchResult) -> Sheet:
     ]
     again = ">again" if ranked[0].split == "train" else ">validation"
     figures = [">search", again, *(f">{name}" for name in lows), ">bytes"]
-    return Sheet([">rank", "candidate", *figures, *(["gates"] if gated else []), "change"], rows)
+    return TextTable(
+        [">rank", "candidate", *figures, *(["gates"] if gated else []), "change"], rows
+    )
 
 
-def gates(result: SearchResult) -> Sheet:
+def gates(result: SearchResult) -> TextTable:
     rows = [
         [
             standing.candidate_id,
@@ -93,10 +95,10 @@ def gates(result: SearchResult) -> Sheet:
         for standing in _judged(result)
         for gate in standing.gates
     ]
-    return Sheet(["candidate", "gate", "on", ">value", "interval", "result"], rows)
+    return TextTable(["candidate", "gate", "on", ">value", "interval", "result"], rows)
 
 
-def pass_rates(standings: Sequence[Standing | None]) -> Sheet:
+def pass_rates(standings: Sequence[Standing | None]) -> TextTable:
     """By task, hardest first. It is empty where no cell passed, as passing then means nothing."""
     shown = list({each.iteration: each for each in standings if each}.values())
     rates = {task: [s.pass_rates[task] for s in shown] for s in shown[:1] for task in s.pass_rates}
@@ -105,17 +107,17 @@ def pass_rates(standings: Sequence[Standing | None]) -> Sheet:
     )
     names = (f">{each.candidate_id if each.iteration else 'seed'}" for each in shown)
     rows = [[task, *(f"{rate:.0%}" for rate in rates[task])] for task in tasks]
-    return Sheet([f"{shown[0].split} task" if shown else "task", *names], rows)
+    return TextTable([f"{shown[0].split} task" if shown else "task", *names], rows)
 
 
-def pass_rate_sheets(result: SearchResult) -> list[Sheet]:
+def pass_rate_sheets(result: SearchResult) -> list[TextTable]:
     sheets = [pass_rates([*result.ranking, result.seed_validation])]
     if result.final and result.final.split == "test":
         sheets.append(pass_rates([result.final, result.seed_final]))
     return [sheet for sheet in sheets if sheet.rows]
 
 
-def failures(result: SearchResult) -> Sheet:
+def failures(result: SearchResult) -> TextTable:
     """Grouped where their reasons differ only in numbers, commonest first."""
     found = [
         (o.candidate_id, o.kind.replace("scored", "failed"), o.reason) for o in result.outcomes
@@ -129,7 +131,7 @@ def failures(result: SearchResult) -> Sheet:
         [f"{len(group):,}", how, group[0][0], shortened(group[0][1], _LONGEST_REASON)]
         for (how, _), group in sorted(groups.items(), key=lambda each: -len(each[1]))
     ]
-    return Sheet([">times", "how", "first", "reason"], rows)
+    return TextTable([">times", "how", "first", "reason"], rows)
 
 
 def rule(gate: GateResult) -> str:

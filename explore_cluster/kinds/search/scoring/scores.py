@@ -35,7 +35,7 @@ class ScoredCell(CellResult):
     setbacks: list[Setback] = []
 
 
-class Report(BaseModel):
+class ScoreReport(BaseModel):
     candidate_id: str
     tree_sha256: str
     stage: Stage
