@@ -6,7 +6,7 @@ import psutil
 import pytest
 
 from explore_workers.scorer import CandidateFailed
-from explore_workers.scorer.verdict import ScorerBroken
+from explore_workers.scorer.score import ScorerBroken
 from tests.support.limiter import journal_of, limiter_in
 from tests.support.provider import Provider
 from tests.support.scoring import Scoring

@@ -1,1 +1,1 @@
-"""The handler that runs an adapter's items and episode groups."""
+"""The handler that runs an adapter's items and episode groups. All of it runs in a runner."""

@@ -1,4 +1,4 @@
-"""One attempt's calls to an adapter: their context, their timing, and what becomes of an error."""
+"""Calling an adapter's methods during one attempt, and turning their errors into records."""
 
 import os
 import time
@@ -16,7 +16,9 @@ from explore_cluster.kinds.arms.records import AdapterError, Record, Stage
 from explore_workers.adapter.reading import read_records
 
 
-class Calls:
+class AdapterCalls:
+    """Makes one attempt's calls to the adapter, times each, and collects the errors raised."""
+
     def __init__(
         self,
         method: Callable[[str], Method],
@@ -34,11 +36,12 @@ class Calls:
 
     @property
     def minutes(self) -> float:
-        """Since the last call began."""
+        """The time since the latest call began."""
         return (time.perf_counter() - self._began) / 60
 
     @property
     def should_stop(self) -> bool:
+        """Whether to skip a group's remaining items: after a spend denial, or a fatal error."""
         denied = self._context["models"].exhausted is not None
         return denied or (self.job.policy == "fatal" and bool(self._errors))
 
@@ -60,11 +63,13 @@ class Calls:
         return f"{ARTIFACTS}/{self._attempt.keep_file(beside if os.path.lexists(beside) else path)}"
 
     def note(self, error: BaseException) -> AdapterError:
+        """Remember an error for the attempt's outcome, and return it as a record stores it."""
         self._errors.append(error)
         kind = "ValueError" if isinstance(error, Malformed) else type(error).__name__
         return AdapterError(type=kind, message=self._hinted(short_message(error), error))
 
     def failure(self, error: BaseException, identity: Identity, stage: Stage | None) -> Record:
+        """Remember an error, and return the error record of the item that raised it."""
         noted = self.note(error)
         return Record.of_error(
             identity,

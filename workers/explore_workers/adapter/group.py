@@ -1,4 +1,8 @@
-"""An episode group: one prefix, a suffix for each member, and a release that always runs."""
+"""Running an episode group: items that share their beginning.
+
+The adapter runs the shared part (the prefix) once, and then each item's own part (its suffix). It
+is then asked to release the prefix's handle, even if a step failed.
+"""
 
 import copy
 from collections.abc import Mapping
@@ -7,12 +11,12 @@ from typing import Any
 from explore_cluster.base.plain import Malformed, kind_of, plain_text
 from explore_cluster.kinds.arms.items import Identity, JobMember
 from explore_cluster.kinds.arms.records import Record
-from explore_workers.adapter.calls import Calls, is_retryable
+from explore_workers.adapter.calls import AdapterCalls, is_retryable
 from explore_workers.adapter.reading import read_record
 
 
-class Group:
-    def __init__(self, calls: Calls) -> None:
+class EpisodeGroup:
+    def __init__(self, calls: AdapterCalls) -> None:
         self._calls, self._members = calls, calls.job.members
         self._identities = [Identity.of(member.item) for member in self._members]
 
@@ -78,6 +82,7 @@ class Group:
             prefix.retryable_infra_error |= is_retryable(error)
 
     def _fall_back(self) -> list[Record]:
+        """Run each item whole with `execute`, because the adapter prepared no prefix."""
         records: list[Record] = []
         lineage = {"seed_item_id": self._identities[0].item_id, "prefix_reused": False}
         for member, identity in zip(self._members, self._identities, strict=True):

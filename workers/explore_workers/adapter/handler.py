@@ -1,4 +1,4 @@
-"""The handler of arms: it makes the adapter once, and gives it each job."""
+"""The handler of an arm's units. It constructs the user's adapter once, and runs jobs on it."""
 
 import functools
 import importlib
@@ -17,29 +17,29 @@ from explore_cluster.kinds.arms.records import RECORDS, Record
 from explore_cluster.models.client import Models
 from explore_cluster.models.metering import tables_of
 from explore_cluster.runs.spend.reservations import Account
-from explore_workers.adapter.calls import Calls
-from explore_workers.adapter.group import Group
+from explore_workers.adapter.calls import AdapterCalls
+from explore_workers.adapter.group import EpisodeGroup
 
 _MAX_UNIT_MIB = 32
 
 
 class AdapterHandler:
-    def __init__(self, place: HandlerContext) -> None:
-        adapter = place.plugin("adapter")(**json.loads(place.program.settings))
+    def __init__(self, context: HandlerContext) -> None:
+        adapter = context.plugin("adapter")(**json.loads(context.program.settings))
         self._method = functools.cache(lambda name: Method(getattr(adapter, name)))
-        self._place, self._roots = place, dict[str, Path]()
+        self._context, self._roots = context, dict[str, Path]()
         self._unsandboxed = sandboxing.is_turned_off()
-        self._tables = tables_of(place.program)
-        if any(model.endpoint for model in place.program.models.values()):
+        self._tables = tables_of(context.program)
+        if any(model.endpoint for model in context.program.models.values()):
             # This takes a second, which belongs to start-up and not to the first item or arm.
             importlib.import_module("explore_cluster.models.chat")
-        self._branch = f"{place.node}-slot-{place.slot}"
+        self._branch = f"{context.node}-slot-{context.slot}"
 
     def __call__(self, attempt: Attempt) -> tuple[AttemptOutcome, bytes]:
         job = JOB.validate_json(attempt.payload)
         account = _account(job.folder, job.arm)
         models = Models(self._tables, attempt, account, "agent", in_unit=True)
-        context = {
+        keywords = {
             "run_root": self._run_root(job.folder),
             "arm": job.arm,
             "epoch": job.epoch,
@@ -47,8 +47,8 @@ class AdapterHandler:
             "fence": attempt.fence,
             "models": models,
         }
-        calls = Calls(self._method, job, attempt, context, sent=self._place.sent)
-        records = calls.execute(job.members[0]) if job.group is None else Group(calls).run()
+        calls = AdapterCalls(self._method, job, attempt, keywords, sent=self._context.sent)
+        records = calls.execute(job.members[0]) if job.group is None else EpisodeGroup(calls).run()
         for record in records if self._unsandboxed else ():
             record.private["unsandboxed"] = True
         if models.exhausted:  # Even if the adapter caught the error: its work was cut short.
@@ -62,7 +62,7 @@ class AdapterHandler:
 
     def _run_root(self, folder: str) -> Path:
         if folder not in self._roots:
-            self._roots[folder] = inside(self._place.run_folder, folder)
+            self._roots[folder] = inside(self._context.run_folder, folder)
         if not os.access(self._roots[folder], os.F_OK):  # An adapter may have removed it.
             self._roots[folder].mkdir(parents=True, exist_ok=True)
         return self._roots[folder]

@@ -21,7 +21,10 @@ KeepFile = Callable[[Path], str]
 def read_records(
     returned: object, identity: Identity, minutes: float, keep: KeepFile
 ) -> list[Record]:
-    """`minutes` is shared among the records that report no duration."""
+    """Validate the record or records that `execute` returned.
+
+    `minutes` is how long the call took. A record that reports no duration gets an equal share.
+    """
     listed = returned if isinstance(returned, list | tuple) else [returned]
     if not listed:
         raise TypeError("the list of records is empty; return at least one")

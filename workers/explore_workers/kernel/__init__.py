@@ -1,6 +1,10 @@
 """The sandbox, and the persistent Python kernel that runs in it.
 
-The modules here run in the owner's process. Those in `inside`, and `cell`, run in the sandbox.
+As in a notebook, a kernel runs pieces of code, called cells, and keeps its variables between them.
+The *owner* is the process that started the kernel, usually a runner. The *program* is the untrusted
+code in it.
+
+`cell` and the modules in `inside` run in the sandbox. The others run in the owner.
 """
 
 from importlib import import_module
@@ -11,7 +15,7 @@ if TYPE_CHECKING:
     from explore_workers.kernel.errors import CallRefused, KernelDied, SandboxError
     from explore_workers.kernel.host import Kernel
     from explore_workers.kernel.messages import Attachment, Reply
-    from explore_workers.kernel.recipe import Limits
+    from explore_workers.kernel.spec import Limits
 
 __all__ = [
     "Attachment",
@@ -24,12 +28,13 @@ __all__ = [
     "SandboxError",
 ]
 
-_HOMES = ("errors", "recipe", "messages", "host", "adapter")
+_SUBMODULES = ("errors", "spec", "messages", "host", "adapter")
 
 
 def __getattr__(name: str) -> object:
-    # Every sandbox imports this package as it starts, and must not pay for the owner's imports.
-    for home in _HOMES if name in __all__ else ():
-        if found := getattr(import_module(f"{__name__}.{home}"), name, None):
+    # Imported lazily: every sandbox imports this package, and the owner's modules would slow its
+    # start.
+    for submodule in _SUBMODULES if name in __all__ else ():
+        if found := getattr(import_module(f"{__name__}.{submodule}"), name, None):
             return found
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -12,9 +12,9 @@ from explore_cluster.base.inputs import Options, validate
 from explore_cluster.kinds.arms.items import MAX_ITEM_MIB, Fields
 from explore_cluster.kinds.arms.kind import KERNEL_QUEUE
 from explore_workers.kernel.host import Kernel
-from explore_workers.kernel.recipe import Limits
+from explore_workers.kernel.spec import Limits
 
-_NAMESPACE = "explore_workers.kernel.inside.observing:namespace"
+_NAMESPACE = "explore_workers.kernel.inside.program_namespace:namespace"
 _Seconds = Annotated[float, Field(gt=0, le=86400)]
 # A unit that times out leaves no record of why, so the kernel's own limit must come first.
 _MARGIN_SECONDS = 120
@@ -35,7 +35,11 @@ class _Program(Options):
 
 
 class Programs:
-    """A program reports with `emit(*keys)` and `flag(name, weight)`, and has `item` and `seed`."""
+    """An adapter whose items are Python programs.
+
+    A program starts with the variables `item` and `seed`, and reports what it finds with
+    `emit(*keys)` and `flag(name, weight)`.
+    """
 
     def __init__(self, **options: JsonValue) -> None:
         self._options = validate(_Options, options, "adapter_options")
@@ -73,7 +77,7 @@ class Programs:
 
 
 def list_programs(programs: Sequence[Fields], files: Sequence[str]) -> list[Fields]:
-    """Those written out, then those in files, each with an `item_id` and a `family`."""
+    """The inline programs, then those in files, each with an `item_id` and a `family`."""
     listed: list[Fields] = [
         {"item_id": f"program-{number}", **program} for number, program in enumerate(programs, 1)
     ]

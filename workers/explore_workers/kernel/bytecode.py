@@ -1,7 +1,7 @@
-"""Writing the bytecode that sandboxes lacked.
+"""Compiling, in the owner, the libraries that a sandbox imported without cached bytecode.
 
-Some installers leave that to a module's first import. A sandbox may not write it, and would spend
-seconds compiling scipy at every start.
+Some installers leave compiling to a module's first import. A sandbox cannot write the cache, and
+would spend seconds compiling scipy at every start.
 """
 
 import contextlib
@@ -11,12 +11,15 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
-_PATIENCE_SECONDS = 60
+_TIMEOUT_SECONDS = 60
 _tried: set[Path] = set()
 
 
 def compile_missing(sources: Iterable[str], readable: list[Path]) -> None:
-    """The names come from a sandbox, so only libraries that it may read count. None is run."""
+    """Compile these source files, without running them.
+
+    The paths come from a sandbox and are untrusted, so only those under `readable` are compiled.
+    """
     fresh = {path for path in set(map(Path, sources)) - _tried if _is_library(path, readable)}
     _tried.update(fresh)
     wanted = [str(path) for path in fresh if os.access(path.parent, os.W_OK)]
@@ -26,7 +29,7 @@ def compile_missing(sources: Iterable[str], readable: list[Path]) -> None:
                 [sys.executable, "-I", "-m", "compileall", "-qq", "-i", "-"],
                 input="\n".join(wanted).encode(),
                 capture_output=True,
-                timeout=_PATIENCE_SECONDS,
+                timeout=_TIMEOUT_SECONDS,
                 check=False,
             )
 

@@ -1,6 +1,7 @@
-"""What a namespace's code can do inside a kernel: fill the reply, end a cell, call the owner.
+"""The API for code in a kernel: add to the reply, end the cell, or call the owner.
 
-The program shares the process and can do all of this too, so the owner believes none of it.
+It is meant for a kernel's namespace (see `Kernel`). The untrusted program shares the process and
+can call it too, so the owner trusts nothing that is sent this way.
 """
 
 import json
@@ -48,16 +49,16 @@ class Draft:
 
 
 class Link:
-    """The kernel's end of its socket. The interpreter fills it in."""
+    """The kernel's connection to its owner, and the reply being built. Set by the interpreter."""
 
     channel: Channel
     draft = Draft()
-    turn = threading.Lock()
+    lock = threading.Lock()
     """Held from sending a message until its answer has come, since a program may have threads."""
 
 
 def end(status: Status, reason: str | None = None) -> NoReturn:
-    """End the cell with this status. The first one stands, even if the program catches `Ended`."""
+    """End the cell with this status. The first call wins, even if the program catches `Ended`."""
     Link.draft.ending = Link.draft.ending or (status, reason)
     raise Ended(status)
 
@@ -97,7 +98,8 @@ def call(name: str, arguments: Any = None, body: bytes = b"") -> Any:
 
 
 def exchange(header: bytes, body: bytes = b"") -> tuple[bytes, bytes]:
-    with Link.turn:
+    """Send a frame to the owner, and wait for the owner's next frame."""
+    with Link.lock:
         Link.channel.send(header, body)
         frame = Link.channel.receive()
     assert frame is not None

@@ -1,4 +1,4 @@
-"""The owner's side of a kernel."""
+"""`Kernel`: the object with which an owner starts a kernel and runs cells in it."""
 
 import contextlib
 import socket
@@ -13,13 +13,13 @@ from explore_cluster.base.errors import InputError
 from explore_cluster.fleet.protocol.sandboxing import Mode
 from explore_workers.kernel.bytecode import compile_missing
 from explore_workers.kernel.cell import MAX_UNCOMPILED
+from explore_workers.kernel.error_hints import explained
 from explore_workers.kernel.errors import CallRefused, KernelDied
 from explore_workers.kernel.messages import Call, Reply, read_message
 from explore_workers.kernel.output import shorten
-from explore_workers.kernel.recipe import Limits, Recipe
-from explore_workers.kernel.refusals import explained
+from explore_workers.kernel.pool import POOL
 from explore_workers.kernel.sandbox import START_SECONDS
-from explore_workers.kernel.spares import SPARES
+from explore_workers.kernel.spec import Limits, SandboxSpec
 
 Function = Callable[[JsonValue, bytes], JsonValue]
 
@@ -57,7 +57,7 @@ class Kernel:
         keep_spare: bool = True,
     ) -> None:
         modules = [*preload, namespace.partition(":")[0]] if namespace else preload
-        self._sandbox = SPARES.take(Recipe.of(limits, packages, modules), refill=keep_spare)
+        self._sandbox = POOL.take(SandboxSpec.of(limits, packages, modules), refill=keep_spare)
         self._calls, self._requests, self._limits = dict(calls or {}), 0, limits
         self._death: KernelDied | None = None
         self._uncompiled: list[str] = []
@@ -100,11 +100,11 @@ class Kernel:
         self._sandbox.provide(name, source)
 
     def anonymous(self, text: str) -> str:
-        """The text with the sandbox's own folder named as it would be on any node."""
+        """Replace the sandbox's random folder in a text with `/sandbox`, to make it repeatable."""
         return self._sandbox.anonymous(text)
 
     def close(self) -> None:
-        """Give the namespace a moment for what it asked to do last, and kill the kernel."""
+        """Run the namespace's `cell.at_close` functions, briefly, and then kill the kernel."""
         if self._closing_matters and self.alive:
             with contextlib.suppress(KernelDied):
                 self._request("close", _CLOSE_SECONDS, {})
@@ -118,7 +118,7 @@ class Kernel:
         options: Mapping[str, JsonValue],
         sockets: Mapping[str, socket.socket],
     ) -> None:
-        self._sandbox.hand_over(sockets.values())
+        self._sandbox.send_sockets(sockets.values())
         start = {"namespace": namespace, "options": dict(options), "sockets": [*sockets]}
         self.started = self._request("start", START_SECONDS, start)
         if self.started.status != "ok":
@@ -138,7 +138,7 @@ class Kernel:
         except KernelDied as death:
             self._death, death.seconds = death, min(timeout, time.monotonic() - began)
             raise
-        except BaseException:  # Its reply would be taken for the next cell's.
+        except BaseException:  # Kill it, or its late reply would be read as the next cell's.
             self._death = self._sandbox.kill("outside", "was interrupted by its owner")
             raise
 

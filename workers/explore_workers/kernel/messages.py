@@ -1,4 +1,4 @@
-"""What a kernel may say. A program can write to the kernel's socket, so all of it is untrusted."""
+"""The messages from a kernel. A program can write to the kernel's socket, so all are untrusted."""
 
 from typing import Annotated, Literal
 
@@ -43,7 +43,7 @@ class Call(_Message):
     arguments: JsonValue
 
 
-class _Enclosure(_Message):
+class _AttachmentHeader(_Message):
     name: Name
     media_type: Name
     size: int = Field(ge=0)
@@ -56,7 +56,7 @@ class Done(_Message):
     request: int
     status: Status
     error: str | None
-    attachments: list[_Enclosure] = Field(max_length=MAX_ATTACHMENTS)
+    attachments: list[_AttachmentHeader] = Field(max_length=MAX_ATTACHMENTS)
     events: list[dict[str, JsonValue]]
     state: dict[str, JsonValue]
     usage: dict[Name, Amount]

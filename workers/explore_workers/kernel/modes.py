@@ -1,4 +1,4 @@
-"""Starting bubblewrap, and refusing when no mode works."""
+"""The bubblewrap command line, and the error for a machine where no sandbox mode works."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -19,12 +19,13 @@ def refusal(problems: dict[Mode, str]) -> SandboxError:
 
 
 def bubblewrap_command(home: Path, readable: Iterable[Path], disk_mib: int) -> list[str]:
-    """The words that come before a command to run it in namespaces of its own."""
+    """The arguments to put before a command, to run it in Linux namespaces of its own."""
     program = find_bubblewrap()
     if program is None:
         raise SandboxError("bwrap is not installed")
     inside, size = HOME_IN_BUBBLEWRAP, str(disk_mib * 2**20)
-    # The keeper that starts it has one thread, so --die-with-parent means what it says.
+    # --die-with-parent fires when the parent *thread* exits. That is safe here, because the keeper
+    # has only one thread.
     words = [program, "--unshare-all", "--unshare-user", "--die-with-parent", "--new-session"]
     words += ["--as-pid-1", "--cap-drop", "ALL", "--hostname", "sandbox"]
     words += ["--proc", "/proc", "--dev", "/dev", "--ro-bind", str(home), str(inside)]

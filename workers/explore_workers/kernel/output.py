@@ -1,4 +1,4 @@
-"""What a sandbox prints, read as it comes and kept within bounds."""
+"""Capturing what a sandbox prints, in bounded memory."""
 
 import os
 import select
@@ -20,7 +20,10 @@ def shorten(text: str, limit: int = MAX_CHARACTERS) -> str:
 
 
 class Output:
-    """Owns the reading end of a pipe, until the last writer has gone."""
+    """Reads a pipe on a thread until its writers close it, and keeps the text's start and end.
+
+    It calls `on_flood` once if more than `limit` bytes arrive between two calls of `take`.
+    """
 
     def __init__(self, pipe: int, limit: int, on_flood: Callable[[], None]) -> None:
         os.set_blocking(pipe, False)

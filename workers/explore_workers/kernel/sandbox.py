@@ -1,8 +1,8 @@
-"""One sandbox, from its owner's side.
+"""Starting one sandbox, talking to it and killing it, from the owner's process.
 
-    owner ── keeper ── [bwrap] ── warden ── program
+    owner ── keeper ── [bwrap] ── init process ── program
 
-The keeper ends everything when the owner dies. The warden confines the program, enforces the
+The keeper ends everything when the owner dies. The init process confines the program, enforces the
 limits that the operating system cannot, and reports how the program ended.
 """
 
@@ -24,26 +24,27 @@ from typing import cast
 from explore_cluster.base.frames import Channel, Frame
 from explore_cluster.fleet.protocol.sandboxing import MODE_VARIABLE, SCRATCH_VARIABLE, Mode
 from explore_cluster.fleet.runner.child import Child
-from explore_workers.kernel import modes, view
+from explore_workers.kernel import environment, modes
 from explore_workers.kernel.errors import Cause, KernelDied, SandboxError
 from explore_workers.kernel.inside.linux import TMPDIR_DESCRIPTOR
 from explore_workers.kernel.output import Output
-from explore_workers.kernel.recipe import Recipe
+from explore_workers.kernel.spec import SandboxSpec
 
 START_SECONDS = 120
 _REPORT_SECONDS = 0.5
-# A wait that overruns by more than this was suspended, together with the program that it times.
+# Waits are made in short slices. One that takes over `_SUSPENSION_SECONDS` means that we and the
+# program were both suspended, so the excess is not charged to the program's time limit.
 _SLICE_SECONDS, _SUSPENSION_SECONDS = 0.25, 1.0
 
 log = logging.getLogger(__name__)
-_proven: dict[tuple[Mode, ...], Mode] = {}
+_working_mode: dict[tuple[Mode, ...], Mode] = {}
 
 
 class Sandbox:
-    def __init__(self, recipe: Recipe, mode: Mode) -> None:
+    def __init__(self, spec: SandboxSpec, mode: Mode) -> None:
         """Start it, without waiting until it is ready."""
-        self.mode, self._recipe, self._ready = mode, recipe, False
-        self.readable = view.readable(recipe)
+        self.mode, self._spec, self._ready = mode, spec, False
+        self.readable = environment.readable(spec)
         self._closing = threading.Lock()
         parent = os.environ.get(SCRATCH_VARIABLE) or None
         if parent:
@@ -78,9 +79,12 @@ class Sandbox:
         copy.parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(source, copy)
 
-    def hand_over(self, sockets: Iterable[socket.socket]) -> None:
-        with self._hatch, contextlib.suppress(ConnectionError):  # `receive` will say what happened
-            socket.send_fds(self._hatch, [b"."], [each.fileno() for each in sockets])
+    def send_sockets(self, sockets: Iterable[socket.socket]) -> None:
+        with (
+            self._fd_socket,
+            contextlib.suppress(ConnectionError),
+        ):  # `receive` will say what happened
+            socket.send_fds(self._fd_socket, [b"."], [each.fileno() for each in sockets])
 
     def send(self, message: object, body: bytes = b"") -> None:
         self._channel.send(json.dumps(message).encode(), body)
@@ -92,19 +96,19 @@ class Sandbox:
             try:
                 frame = self._channel.receive(min(_SLICE_SECONDS, timeout - used))
             except EOFError:
-                raise self._autopsy() from None
+                raise self._diagnose_death() from None
             used += min(time.monotonic() - began, _SUSPENSION_SECONDS)
             if frame:
                 return frame, used
             if not self.alive:  # Its keeper was killed, and a fork holds the channel open.
-                raise self._autopsy()
+                raise self._diagnose_death()
         raise self.kill("timeout", f"passed its time limit of {timeout:g} s")
 
     def printed(self) -> str:
         """What the program printed since the last call. Raises `KernelDied` if it was too much."""
         text = self._output.take()
         if self._output.flooded:
-            raise self._autopsy(text)
+            raise self._diagnose_death(text)
         return text
 
     def anonymous(self, text: str) -> str:
@@ -121,7 +125,7 @@ class Sandbox:
         """Kill all that is in it, and wait for that."""
         self._begin_closing()
         self._child.close()
-        for end in (self._channel, self._hatch, self._report):
+        for end in (self._channel, self._fd_socket, self._report):
             end.close()
         if self._home.exists():  # Its keeper was killed, or the folders are too deep for Python.
             subprocess.run(["/bin/rm", "-rf", self._home], capture_output=True, check=False)
@@ -131,38 +135,38 @@ class Sandbox:
             self._child.begin_closing()
 
     def _start(self) -> None:
-        recipe, home, inside = self._recipe, self._home, self._home_inside
+        spec, home, inside = self._spec, self._home, self._home_inside
         readable = self.readable
-        command = [f"{inside}/python/bin/python", "-P", "-m", f"{__package__}.inside.warden"]
+        command = [f"{inside}/python/bin/python", "-P", "-m", f"{__package__}.inside.init_process"]
         writable = [f"{home}/work"]
         if self.mode == "bubblewrap":
-            command = modes.bubblewrap_command(home, readable, recipe.limits.disk_mib) + command
+            command = modes.bubblewrap_command(home, readable, spec.limits.disk_mib) + command
             writable = modes.writable_in_bubblewrap()
         for name in ("files", "work", "shm"):
             (home / name).mkdir()
-        view.make_python(home / "python", recipe)
+        environment.make_python(home / "python", spec)
 
-        (channel, self._hatch, self._report), theirs = zip(
+        (channel, self._fd_socket, self._report), theirs = zip(
             *(socket.socketpair() for _ in range(3)), strict=True
         )
-        orders = {
+        config = {
             "mode": self.mode,
-            "limits": recipe.limits.model_dump(),
+            "limits": spec.limits.model_dump(),
             "readable": [*map(str, readable), str(inside)],
             "writable": writable,
             "shared_memory": f"{home}/shm",
-            "preload": recipe.preload,
+            "preload": spec.preload,
             "sockets": [end.fileno() for end in theirs],
         }
         reading, writing = os.pipe()
         with contextlib.ExitStack() as ends:
             for end in theirs:
                 ends.enter_context(end)
-            limit = recipe.limits.output_mib * 2**20
+            limit = spec.limits.output_mib * 2**20
             self._output = Output(reading, limit, self._begin_closing)
             self._child = Child(
-                [*command, json.dumps(orders)],
-                environment=view.environment(inside),
+                [*command, json.dumps(config)],
+                environment=environment.variables(inside),
                 output=ends.enter_context(os.fdopen(writing, "wb")),
                 folder=home / "work",
                 inherits=[end.fileno() for end in theirs],
@@ -170,15 +174,16 @@ class Sandbox:
             )
         self._channel = Channel(channel)
 
-    def _autopsy(self, printed: str = "") -> KernelDied:
+    def _diagnose_death(self, printed: str = "") -> KernelDied:
+        """Find out why the program stopped answering, close the sandbox, and return the error."""
         if self._output.flooded:
-            limit = self._recipe.limits.output_mib
+            limit = self._spec.limits.output_mib
             what = f"printed more than {limit} MiB, the sandbox's limit; print less"
             return self.kill("output", what, printed)
         self._report.settimeout(_REPORT_SECONDS)
         try:
             cause, _, what = self._report.recv(1000).decode().partition(" ")
-        except TimeoutError:  # The warden still runs, so the channel ended on a bad frame.
+        except TimeoutError:  # The init process still runs, so the channel ended on a bad frame.
             if self.alive:
                 return self.kill("protocol", "wrote nonsense to the kernel's socket")
             cause = ""
@@ -187,20 +192,20 @@ class Sandbox:
         return self.kill(cast(Cause, cause), what)
 
 
-def open_sandbox(recipe: Recipe, allowed: tuple[Mode, ...]) -> Sandbox:
+def open_sandbox(spec: SandboxSpec, allowed: tuple[Mode, ...]) -> Sandbox:
     """A sandbox that is ready, in the first of the allowed modes that works on this machine."""
     problems: dict[Mode, str] = {}
-    for mode in [_proven[allowed]] if allowed in _proven else allowed:
+    for mode in [_working_mode[allowed]] if allowed in _working_mode else allowed:
         try:
-            sandbox = Sandbox(recipe, mode)
+            sandbox = Sandbox(spec, mode)
             sandbox.wait_until_ready()
         except (SandboxError, OSError) as error:
             problems[mode] = str(error)
             continue
-        if mode == "none" and allowed not in _proven:
+        if mode == "none" and allowed not in _working_mode:
             log.warning("Programs run with no sandbox, because %s=none.", MODE_VARIABLE)
-        _proven[allowed] = mode
+        _working_mode[allowed] = mode
         return sandbox
-    if allowed in _proven:
-        raise SandboxError(f"the sandbox did not start: {problems[_proven[allowed]]}")
+    if allowed in _working_mode:
+        raise SandboxError(f"the sandbox did not start: {problems[_working_mode[allowed]]}")
     raise modes.refusal(problems)

@@ -7,15 +7,16 @@ import shutil
 import tomllib
 from pathlib import Path
 
-# A program, and a file that shows the folder above its `bin` to hold that toolchain and no more.
-_MARKS = {"javac": "lib/jrt-fs.jar", "go": "pkg/tool", "rustc": "lib/rustlib"}
+# For each program, a file whose presence shows that the folder above its `bin` is that toolchain's
+# own.
+_MARKER_FILES = {"javac": "lib/jrt-fs.jar", "go": "pkg/tool", "rustc": "lib/rustlib"}
 
 
 @functools.cache
 def folders() -> list[Path]:
-    """The toolchains on the node's PATH. Cargo's folder, which holds tokens, is never one."""
+    """The toolchains' folders on the node's PATH. Never Cargo's home, which holds access tokens."""
     found = _rustup_default()
-    for name, mark in _MARKS.items():
+    for name, mark in _MARKER_FILES.items():
         program = _find(name)
         prefix = program.parent.parent if program else None
         if prefix and os.access(prefix / mark, os.R_OK) and not _is_shared(prefix):
@@ -25,7 +26,7 @@ def folders() -> list[Path]:
 
 @functools.cache
 def programs() -> dict[str, Path]:
-    """Those that are one file, wherever a version manager put them."""
+    """The runtimes that are a single executable, by name, wherever a version manager put them."""
     node = _find("node")
     return {"node": node} if node and node.name == "node" else {}
 

@@ -1,5 +1,9 @@
 """Robots. A server owns the driver, and moves it only by commands that the shield has passed.
 
+Three processes take part. `server` (for a simulator) or `physical` (for hardware) runs in the
+robot's server, with `drivers`, `shield` and `kinematics`. `control`, `episode` and `exploring` run
+in a runner. `client` and `session` run in the sandbox's kernel.
+
     runner ── control.Control ──► server: shield, outcome, driver ◄── client.Robot ── kernel
 
 Units are radians, metres and seconds. Orientations are quaternions (w, x, y, z). A *command*, like

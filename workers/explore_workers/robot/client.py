@@ -1,4 +1,4 @@
-"""The kernel's side of a robot. It needs only the standard library and numpy."""
+"""The client with which a kernel calls a robot's server. It needs only stdlib and numpy."""
 
 import contextlib
 import math
@@ -22,7 +22,7 @@ from explore_workers.robot.values import (
 
 
 class Connection:
-    """One request at a time to a robot's server."""
+    """A connection to a robot's server, which carries one request at a time."""
 
     def __init__(self, connection: socket.socket) -> None:
         self._socket = connection
@@ -37,7 +37,7 @@ class Connection:
         self.close()
 
     def _call(self, call: str, sockets: Sequence[socket.socket] = (), /, **given: object) -> Any:
-        with contextlib.suppress(OSError):  # Then there is no reply either.
+        with contextlib.suppress(OSError):  # `_result` then gets no reply, and raises.
             wire.send(self._socket, {"call": call, "arguments": given}, sockets)
         return self._result()
 
@@ -58,7 +58,7 @@ class Connection:
 
 
 class Robot(Connection):
-    """Where a call takes an `arm`, a robot with only one needs no name."""
+    """The calls that a program may make. `arm` can be left out if the robot has only one."""
 
     _latest: State | None = None
 
@@ -118,7 +118,7 @@ class Robot(Connection):
         return cast(Segmentation, self._call("segment", camera=camera))
 
     def rollout(self, commands: Iterable[Iterable[float]]) -> Prediction:
-        """Try commands in the simulator, and put everything back."""
+        """Try commands in the simulator, and then restore its state."""
         return cast(Prediction, self._call("rollout", commands=[_vector(c) for c in commands]))
 
 

@@ -1,4 +1,4 @@
-"""The runner's side of a robot. It alone can reset it and learn the outcome."""
+"""The client with which a runner calls a robot's server."""
 
 import contextlib
 import json
@@ -19,6 +19,8 @@ _ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 
 
 class Control(Robot):
+    """All of a kernel's calls, plus those that only a runner may make: reset, snapshot, outcome."""
+
     def __init__(self, connection: socket.socket, server: Child | None = None) -> None:
         super().__init__(connection)
         self._server = server
@@ -46,9 +48,11 @@ class Control(Robot):
     @classmethod
     @contextlib.contextmanager
     def physical(cls, name: str, fence: int) -> Iterator[Self]:
-        """This machine's robot, for one unit. `fence` is its attempt's, and it must hold the key.
+        """Take this machine's physical robot for one unit.
 
-        A runner that ends inside the block disarms the robot. Leaving by an exception does not.
+        `fence` is the attempt's fencing token, and the unit must hold the robot's key. If the
+        runner dies inside the block, the robot is disarmed. Leaving the block by an exception does
+        not disarm it.
         """
         connection = connect(state_folder(name))
         if connection is None:
@@ -77,7 +81,7 @@ class Control(Robot):
         return cast(Episode, self._call("restore", snapshot=text, privileges=list(privileges)))
 
     def claim_outcome(self) -> str:
-        """The token for `outcome`. An episode gives it once, so a retried unit must reset."""
+        """Get the token that `outcome` needs. An episode gives it once, so a retry must reset."""
         return cast(str, self._call("claim_outcome"))
 
     def outcome(self, token: str) -> EpisodeOutcome:

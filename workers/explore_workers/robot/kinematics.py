@@ -15,7 +15,7 @@ Array = NDArray[np.float64]
 _MAX_ITERATIONS = 40
 _CLOSE_ENOUGH = 1e-4
 _DAMPING, _HOPELESS_DAMPING = 0.02, 1.0
-# A stride must leave at most this share of the squared error.
+# An iteration is accepted only if it leaves at most this share of the squared error.
 _WORTHWHILE = 0.98
 _LONGEST_STRIDE = 0.2
 # An error of one radian weighs as much as one of this many metres.
@@ -23,7 +23,10 @@ _METRES_PER_RADIAN = 0.3
 
 
 class MujocoKinematics:
-    """`hands` names each arm's site. It has data of its own, so it disturbs no simulation."""
+    """Kinematics on a private `MjData`, so that solving disturbs no simulation.
+
+    `hands` maps each arm's name to the MuJoCo site of its hand.
+    """
 
     def __init__(self, model: Any, arms: Sequence[Arm], hands: Mapping[str, str]) -> None:
         data = mujoco.MjData(model)
@@ -54,6 +57,8 @@ class MujocoKinematics:
 
 
 class _Chain:
+    """One arm's joints, and the solver for them. `turn` is a goal's orientation, if it has one."""
+
     def __init__(self, model: Any, data: Any, arm: Arm, site: str) -> None:
         self._model, self._data, self._site = model, data, data.site(site)
         self._positions = np.array([model.joint(name).qposadr[0] for name in arm.joints])
@@ -77,7 +82,7 @@ class _Chain:
         return np.concatenate([goal - position, rotation * _METRES_PER_RADIAN])
 
     def descend(self, joints: Array, room: Array, goal: Array, turn: Array | None) -> Array:
-        """Least squares within `room`'s bounds, damped more after a stride that did not help."""
+        """Damped least squares within the bounds `room`. Damping doubles after a useless step."""
         error, damping = self.error(joints, goal, turn), _DAMPING
         jacobian = self._jacobian()[: len(error)]
         for _ in range(_MAX_ITERATIONS):
@@ -100,7 +105,7 @@ class _Chain:
 
 
 def _stride(joints: Array, room: Array, jacobian: Array, error: Array, damping: float) -> Array:
-    """A joint that would push on its limit is dropped, so that the others do its share."""
+    """The joints after one solver step. One at its limit is left out, so that others make up."""
     (low, high), diagonal = room, damping**2 * np.eye(len(error))
     while True:
         stride = jacobian.T @ np.linalg.solve(jacobian @ jacobian.T + diagonal, error)

@@ -1,4 +1,7 @@
-"""The shield passes or refuses a command, and never edits one. It is no certified safety system."""
+"""The shield, which checks each command against a robot's limits before the driver gets it.
+
+It passes or refuses a command, and never edits one. It is not a certified safety system.
+"""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -35,33 +38,36 @@ class Shield(Protocol):
 
 
 @dataclass(frozen=True)
-class _Place:
+class _ArmPose:
     joints: Vector
     gripper: float | None
     hand: Vector | None
 
 
 class ArmShield:
-    """For arms under joint position control. Without `locate` it cannot check hands."""
+    """The shield for arms under joint position control.
+
+    Without `locate`, it cannot check the workspace or the size of a hand's step.
+    """
 
     def __init__(self, profile: Profile, locate: Locate | None = None) -> None:
         self._profile, self._locate = profile, locate
-        self._last: list[_Place] | None = None
+        self._last: list[_ArmPose] | None = None
 
     def reset(self, last: Sequence[float] | None = None) -> None:
-        self._last = None if last is None else self._places(last)
+        self._last = None if last is None else self._arm_poses(last)
 
     def check(self, command: Sequence[float], pose: Sequence[float]) -> Rejection | None:
         for name, numbers in (("command", command), ("measured pose", pose)):
-            if fault := self._misshapen(numbers):
+            if fault := self._shape_problem(numbers):
                 return Rejection("shape", f"the {name} {fault}")
-        targets = self._places(command)
-        rejection = next(self._rejections(targets, self._places(pose)), None)
+        targets = self._arm_poses(command)
+        rejection = next(self._rejections(targets, self._arm_poses(pose)), None)
         if rejection is None:
             self._last = targets
         return rejection
 
-    def _misshapen(self, numbers: Sequence[float]) -> str | None:
+    def _shape_problem(self, numbers: Sequence[float]) -> str | None:
         if len(numbers) != self._profile.width:
             return f"has {len(numbers)} numbers, not {self._profile.width}"
         for index, number in enumerate(numbers):
@@ -69,27 +75,27 @@ class ArmShield:
                 return f"has {number} at index {index}"
         return None
 
-    def _places(self, numbers: Sequence[float]) -> list[_Place]:
+    def _arm_poses(self, numbers: Sequence[float]) -> list[_ArmPose]:
         return [
-            _Place(joints, gripper, self._locate(arm.name, joints) if self._locate else None)
+            _ArmPose(joints, gripper, self._locate(arm.name, joints) if self._locate else None)
             for arm, joints, gripper in self._profile.split(numbers)
         ]
 
-    def _rejections(self, targets: list[_Place], poses: list[_Place]) -> Iterator[Rejection]:
+    def _rejections(self, targets: list[_ArmPose], poses: list[_ArmPose]) -> Iterator[Rejection]:
         arms = list(zip(self._profile.arms, targets, poses, strict=True))
         for arm, target, pose in arms:
             yield from _out_of_bounds(arm, target, pose)
         for index, (arm, target, pose) in enumerate(arms):
-            leap = self._leap(arm, target, pose)
-            if leap is None:
+            too_far = self._oversized_step(arm, target, pose)
+            if too_far is None:
                 continue
-            detail = f"{arm.name}: from the measured pose, {leap}"
+            detail = f"{arm.name}: from the measured pose, {too_far}"
             if self._last is None:
                 yield Rejection("step", detail)
-            elif leap := self._leap(arm, target, self._last[index]):
-                yield Rejection("step", f"{detail}; from the last target, {leap}")
+            elif too_far := self._oversized_step(arm, target, self._last[index]):
+                yield Rejection("step", f"{detail}; from the last target, {too_far}")
 
-    def _leap(self, arm: Arm, target: _Place, origin: _Place) -> str | None:
+    def _oversized_step(self, arm: Arm, target: _ArmPose, origin: _ArmPose) -> str | None:
         most = self._profile.max_joint_step
         for name, to, start in zip(arm.joints, target.joints, origin.joints, strict=True):
             if abs(to - start) > most:
@@ -106,7 +112,7 @@ def shield_for(profile: Profile, kinematics: Kinematics | None) -> ArmShield:
     return ArmShield(profile, lambda arm, joints: kinematics.fk(arm, joints).position)
 
 
-def _out_of_bounds(arm: Arm, target: _Place, pose: _Place) -> Iterator[Rejection]:
+def _out_of_bounds(arm: Arm, target: _ArmPose, pose: _ArmPose) -> Iterator[Rejection]:
     for fault in _outside(arm.joints, arm.limits, TOLERANCE, target.joints, pose.joints):
         yield Rejection("joint_limit", f"{arm.name}: {fault} rad")
     if target.gripper is not None and pose.gripper is not None:
@@ -120,7 +126,11 @@ def _out_of_bounds(arm: Arm, target: _Place, pose: _Place) -> Iterator[Rejection
 def _outside(
     names: Sequence[str], box: Box, slack: float, target: Vector, pose: Vector
 ) -> Iterator[str]:
-    """The bounds stretch to the measured pose, so that an arm outside them can hold or retreat."""
+    """Describe each value of `target` that is outside the box.
+
+    The bounds stretch to include the measured pose, so that an arm outside them can hold or
+    retreat.
+    """
     for name, low, high, wanted, now in zip(names, box.low, box.high, target, pose, strict=True):
         if not min(low - slack, now) <= wanted <= max(high + slack, now):
             yield f"{name} would be {wanted:.4f}, outside {low:.4g} to {high:.4g}"

@@ -90,7 +90,7 @@ class State:
     step: int
     ended: bool
     arms: dict[str, ArmState]
-    """As measured."""
+    """Each arm's measured state, by name."""
     target: Vector
     """The last command that passed, or before any, the pose."""
     clamped: str | None = None
@@ -99,7 +99,7 @@ class State:
 
 @dataclass(frozen=True)
 class Solution:
-    """The nearest that inverse kinematics came. The errors say whether it got there."""
+    """The closest joints that inverse kinematics found, and how far they are from the goal."""
 
     joints: Vector
     position_error: float

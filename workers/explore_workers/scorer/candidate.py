@@ -1,4 +1,4 @@
-"""A candidate, as a `python` scorer is given it."""
+"""The `candidate` object that a `python` scorer is given."""
 
 import json
 from collections.abc import Mapping
@@ -7,18 +7,20 @@ from typing import Any
 
 from explore_cluster.base.inputs import suggest
 from explore_workers.kernel.cell import encode
-from explore_workers.scorer.trial import CandidateFailed, Trial
+from explore_workers.scorer.scoring_sandbox import CandidateFailed, ScoringSandbox
 
 
 class Candidate:
-    """Its code runs only in the sandbox, and only plain data comes back.
+    """The program being scored. Its code runs only in the sandbox, and returns only plain data.
 
-    Calls in one cell share a process, until one of them ends it. Each raises `CandidateFailed` if
-    the candidate raises, crashes or passes a limit.
+    Calls in one scoring cell share a process, until one of them ends that process. Each call raises
+    `CandidateFailed` if the candidate raises, crashes or exceeds a limit.
     """
 
-    def __init__(self, files: Mapping[str, Path], program: str | None, trial: Trial) -> None:
-        self._files, self._trial = files, trial
+    def __init__(
+        self, files: Mapping[str, Path], program: str | None, sandbox: ScoringSandbox
+    ) -> None:
+        self._files, self._sandbox = files, sandbox
         self._program = program or (next(iter(files)) if len(files) == 1 else None)
 
     @property
@@ -32,7 +34,7 @@ class Candidate:
     def call(
         self, name: str, /, *arguments: Any, timeout_seconds: float | None = None, **keywords: Any
     ) -> Any:
-        """What its `module:function` returns. Arrays and tuples travel as lists, both ways."""
+        """Call the candidate's `module:function`. Arrays and tuples travel as lists, both ways."""
         if not all(name.partition(":")):
             raise ValueError(f'write "{name:.80}" as module:function, like "packing:construct"')
         return self._request("call", [name, arguments, keywords], timeout_seconds)
@@ -59,6 +61,6 @@ class Candidate:
 
     def _request(self, method: str, arguments: list[Any], timeout: float | None) -> Any:
         plain = json.loads(encode(arguments))
-        if self._trial.fresh:
-            self._trial.request("enter_tree")
-        return self._trial.request(method, *plain, timeout=timeout).value
+        if self._sandbox.fresh:
+            self._sandbox.request("enter_tree")
+        return self._sandbox.request(method, *plain, timeout=timeout).value

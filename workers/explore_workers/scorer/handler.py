@@ -1,4 +1,8 @@
-"""The handler of scoring cells. Only what a candidate did ever becomes a cell's result."""
+"""The handler of scoring cells.
+
+Only the candidate's own success or failure becomes a cell's result. A broken scorer or an
+infrastructure failure is an error of the attempt, which is retried and never scored.
+"""
 
 import contextlib
 import math
@@ -31,18 +35,20 @@ from explore_cluster.runs.spend.reservations import Account
 from explore_workers.kernel.output import MAX_CHARACTERS, shorten
 from explore_workers.scorer import inside, openevolve
 from explore_workers.scorer.candidate import Candidate
-from explore_workers.scorer.judging import Judge, WatchedModel, WatchedModels
-from explore_workers.scorer.trial import CandidateFailed, Trial
-from explore_workers.scorer.verdict import ScorerBroken, Verdict
+from explore_workers.scorer.python_scorer import PythonScorer, WatchedModel, WatchedModels
+from explore_workers.scorer.score import Score, ScorerBroken
+from explore_workers.scorer.scoring_sandbox import CandidateFailed, ScoringSandbox
 
 _MAX_METRICS, _MAX_NAME = 1000, 200
 
 
 class ScorerHandler:
-    def __init__(self, place: HandlerContext) -> None:
-        self._settings = ScorerSettings.model_validate_json(place.program.settings)
-        self._judge = Judge(place.plugin(SCORER_ROLE)) if self._settings.kind == "python" else None
-        self._tables = tables_of(place.program)
+    def __init__(self, context: HandlerContext) -> None:
+        self._settings = ScorerSettings.model_validate_json(context.program.settings)
+        self._python_scorer = (
+            PythonScorer(context.plugin(SCORER_ROLE)) if self._settings.kind == "python" else None
+        )
+        self._tables = tables_of(context.program)
 
     def __call__(self, attempt: Attempt) -> tuple[AttemptOutcome, bytes]:
         cell = Cell.model_validate_json(attempt.payload)
@@ -64,43 +70,51 @@ class ScorerHandler:
             files[f"{inside.EVALUATOR}/{path}"] = attempt.file(digest)
         executable = [f"{inside.TREE}/{path}" for path in cell.executable]
         executable += [f"{inside.EVALUATOR}/{path}" for path in self._settings.executable]
-        trial = Trial(self._settings.options, files, executable, cell.seed)
-        with contextlib.closing(trial):
+        sandbox = ScoringSandbox(self._settings.options, files, executable, cell.seed)
+        with contextlib.closing(sandbox):
             try:
-                result = _result(self._verdict(cell, tree, trial, models), attempt)
+                result = _result(self._run_scorer(cell, tree, sandbox, models), attempt)
             except CandidateFailed as failed:
                 result = CellResult(failure=failed.failure())
-        if trial.outage:
-            raise trial.outage
-        result.stdout, result.seconds = trial.stdout, trial.seconds
-        result.feedback = trial.anonymous(result.feedback)
-        result.artifacts = {name: trial.anonymous(text) for name, text in result.artifacts.items()}
+        if sandbox.outage:
+            raise sandbox.outage
+        result.stdout, result.seconds = sandbox.stdout, sandbox.seconds
+        result.feedback = sandbox.anonymous(result.feedback)
+        result.artifacts = {
+            name: sandbox.anonymous(text) for name, text in result.artifacts.items()
+        }
         result.unsandboxed = sandboxing.is_turned_off()
         return result
 
-    def _verdict(self, cell: Cell, tree: dict[str, Path], trial: Trial, models: Models) -> Verdict:
-        if self._judge is None:
-            return openevolve.evaluate(self._settings, cell, trial)
-        return self._judge(
-            candidate=Candidate(tree, cell.program, trial),
+    def _run_scorer(
+        self, cell: Cell, tree: dict[str, Path], sandbox: ScoringSandbox, models: Models
+    ) -> Score:
+        if self._python_scorer is None:
+            return openevolve.evaluate(self._settings, cell, sandbox)
+        return self._python_scorer(
+            candidate=Candidate(tree, cell.program, sandbox),
             task=cell.task,
             attempt=cell.attempt,
             seed=cell.seed,
             options=cell.options,
-            models=WatchedModels({name: WatchedModel(models[name], trial) for name in models}),
+            models=WatchedModels({name: WatchedModel(models[name], sandbox) for name in models}),
         )
 
 
-def _result(verdict: Verdict, attempt: Attempt) -> CellResult:
-    if math.isfinite(verdict.reward):
-        result = CellResult(reward=verdict.reward)
+def _result(score: Score, attempt: Attempt) -> CellResult:
+    """Make a cell's result of a score, within the limits on its size.
+
+    An artifact that is binary or long is kept as a file in the run directory.
+    """
+    if math.isfinite(score.reward):
+        result = CellResult(reward=score.reward)
     else:
-        message = f"the score is {verdict.reward}"
+        message = f"the score is {score.reward}"
         result = CellResult(failure=Failure(kind="not_finite", message=message))
-    finite = ((_name(n), value) for n, value in verdict.metrics.items() if math.isfinite(value))
+    finite = ((_name(n), value) for n, value in score.metrics.items() if math.isfinite(value))
     result.metrics = dict(islice(finite, _MAX_METRICS))
-    result.feedback = _cut(encodable(verdict.feedback))
-    for name, content in islice(verdict.artifacts.items(), inside.MAX_ARTIFACTS):
+    result.feedback = _cut(encodable(score.feedback))
+    for name, content in islice(score.artifacts.items(), inside.MAX_ARTIFACTS):
         text = _as_text(content)
         if text is not None:
             result.artifacts[_name(name)] = _cut(text)

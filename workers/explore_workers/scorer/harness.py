@@ -1,4 +1,8 @@
-"""The handler of the `episodes` scorer. The robot's own verdict is the reward."""
+"""The handler of the `episodes` scorer, which scores a candidate by a robot episode.
+
+The candidate is a harness: a library of prompts, notes, skills and guards. The reward is 1 if the
+robot's server reports success, and otherwise 0.
+"""
 
 from explore_cluster.base.errors import InputError, encodable
 from explore_cluster.fleet.protocol.handlers import ARTIFACTS, Attempt
@@ -31,13 +35,14 @@ class HarnessHandler(RobotHandler):
         models = Models(self._tables, attempt, Account(track=cell.track), "agent", in_unit=True)
         try:
             recording = self._play(cell, library, models, attempt.fence)
-        except MissingSkill as error:  # On the seed, this kind fails the run.
+        except MissingSkill as error:  # If the search's seed candidate fails so, the run fails.
             return _failed("evaluator", str(error))
         except (BadSetup, RobotFault) as outage:
             return self._unscored(outage, retry=isinstance(outage, RobotFault)), b""
         if models.exhausted:
             return AttemptOutcome(status="error", note=SPEND_EXHAUSTED), b""
-        if isinstance(recording.outage, ContextOverflow):  # The tree's own text does not fit.
+        # The candidate's own text is too long for the model's context.
+        if isinstance(recording.outage, ContextOverflow):
             return _failed("evaluator", str(recording.outage))
         if recording.outage:
             return self._unscored(recording.outage, retry=recording.worth_retrying), b""

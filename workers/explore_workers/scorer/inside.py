@@ -1,4 +1,7 @@
-"""The scorer's code in the sandbox. Each function hands its value to the runner as attachments."""
+"""The part of scoring that runs in the sandbox: it loads and calls candidates and evaluators.
+
+Return values and artifacts go back to the runner as attachments of the kernel's reply.
+"""
 
 import contextlib
 import functools
@@ -19,8 +22,8 @@ from typing import Any
 
 from explore_cluster.kinds.search.excerpts import excerpt, has_error
 from explore_workers.kernel import cell
-from explore_workers.kernel.inside.seeding import seed_everything
-from explore_workers.scorer.verdict import as_bytes, as_number, as_text
+from explore_workers.kernel.inside.random_seeds import seed_everything
+from explore_workers.scorer.score import as_bytes, as_number, as_text
 
 VALUE, ARTIFACT = "value", "artifact:"
 TREE, EVALUATOR = "tree", "evaluator"
@@ -57,14 +60,17 @@ class EvaluationResult:
         return sum(map(self.get_artifact_size, self.artifacts))
 
 
-class Bench:
-    """The runner calls these methods by name."""
+class WorkFolder:
+    """The sandbox's copy of the candidate's and the evaluator's files, and the ways to run them.
+
+    `ScoringSandbox.request`, in the runner, calls these methods by name.
+    """
 
     def __init__(self) -> None:
         self._work = Path.cwd()
 
     def unpack(self, files: str, executable: list[str], seed: int) -> None:
-        """Copy the files to where they may be written to, as they may on the user's machine."""
+        """Copy the read-only files to the working folder, since code may expect to write there."""
         shutil.copytree(files, self._work, dirs_exist_ok=True)
         for path in executable:
             (self._work / path).chmod(0o755)
@@ -94,7 +100,7 @@ class Bench:
         return printed.read()
 
     def import_evaluator(self, path: str) -> list[str]:
-        """Returns the names of its functions. The candidate cannot be imported yet."""
+        """Import the evaluator and list its functions. The candidate is not importable yet."""
         source = self._work / EVALUATOR / path
         os.chdir(source.parent)
         sys.path.insert(0, str(source.parent))
@@ -127,12 +133,13 @@ class Bench:
 
 
 def namespace() -> dict[str, Callable[..., None]]:
-    bench = Bench()
+    """The kernel's namespace: `_serve()` fetches one request from the runner and carries it out."""
+    folder = WorkFolder()
 
     def serve() -> None:
         method, arguments = cell.call("request")
         try:
-            value = getattr(bench, method)(*arguments)
+            value = getattr(folder, method)(*arguments)
         except Exception as error:
             add_error_lines(error)
             raise
@@ -150,7 +157,7 @@ def load_evaluator(path: str) -> types.ModuleType:
 
 
 def add_error_lines(error: BaseException) -> None:
-    """Note the lines that matter at the end of its traceback, where no later cut reaches them.
+    """Add an error's most useful lines as a note, which ends its traceback and so survives cuts.
 
     A failed subprocess's output is in no traceback, and a long message loses its middle.
     """
@@ -163,6 +170,7 @@ def add_error_lines(error: BaseException) -> None:
 
 
 def _offer_openevolve() -> None:
+    """Install a stand-in `openevolve` package, so that evaluators import it unchanged."""
     package, module = (types.ModuleType(n) for n in ("openevolve", "openevolve.evaluation_result"))
     vars(module).update(EvaluationResult=EvaluationResult)
     vars(package).update(__path__=[], evaluation_result=module)
@@ -178,7 +186,7 @@ def _metric(value: Any, converts_numbers: bool) -> bool | float | str | None:
 
 
 def _attach(artifacts: Mapping[Any, Any]) -> None:
-    """Too many or too large artifacts must not cost the score."""
+    """Attach the artifacts that fit. The rest are left out, so that the score still arrives."""
     room = _ROOM_FOR_ARTIFACTS
     for name, artifact in islice(artifacts.items(), MAX_ARTIFACTS):
         content = as_bytes(artifact)

@@ -1,33 +1,37 @@
-"""OpenEvolve's contract. The evaluator runs in the sandbox, and the cascade is decided out here."""
+"""The scorer that runs an OpenEvolve evaluator.
+
+The evaluator runs in the sandbox. This module, in the runner, decides whether a candidate goes on
+to the next stage of the cascade.
+"""
 
 from collections.abc import Collection, Mapping
 
 from pydantic import JsonValue
 
 from explore_cluster.kinds.search.scoring.cells import Cell, ScorerSettings
-from explore_workers.scorer.trial import CandidateFailed, Trial
-from explore_workers.scorer.verdict import ScorerBroken, Verdict, numbers_in
+from explore_workers.scorer.score import Score, ScorerBroken, numbers_in
+from explore_workers.scorer.scoring_sandbox import CandidateFailed, ScoringSandbox
 
 _STAGES = ("evaluate_stage1", "evaluate_stage2", "evaluate_stage3")
 _FITNESS = "combined_score"
 
 
-def evaluate(settings: ScorerSettings, cell: Cell, trial: Trial) -> Verdict:
+def evaluate(settings: ScorerSettings, cell: Cell, sandbox: ScoringSandbox) -> Score:
     program = cell.program or (next(iter(cell.tree)) if len(cell.tree) == 1 else None)
     if program not in cell.tree:
         raise ScorerBroken("the tree's main file is not known; name it as the scorer's program")
     thresholds = settings.options.cascade_thresholds
     metrics: dict[str, JsonValue] = {}
     artifacts: dict[str, bytes] = {}
-    for number, function in enumerate(_functions(settings, trial)):
+    for number, function in enumerate(_functions(settings, sandbox)):
         if number > len(thresholds) or (number and not fitness(metrics) >= thresholds[number - 1]):
             break
         if settings.options.timeout_per_stage:
-            trial.restart_clock()
+            sandbox.restart_clock()
         try:
-            returned = trial.request("evaluate", function, program, settings.converts_numbers)
+            returned = sandbox.request("evaluate", function, program, settings.converts_numbers)
         except CandidateFailed as failed:
-            # They share a process, so which of the two raised cannot be told.
+            # The evaluator and the candidate share a process, so either may have raised.
             failed.kind = "evaluator" if failed.kind == "exception" else failed.kind
             raise
         if not isinstance(returned.value, dict):
@@ -36,7 +40,7 @@ def evaluate(settings: ScorerSettings, cell: Cell, trial: Trial) -> Verdict:
         artifacts |= returned.artifacts
     words = [f"{name}: {value}" for name, value in metrics.items() if isinstance(value, str)]
     reward = fitness(metrics, settings.options.feature_dimensions)
-    return Verdict(reward, numbers_in(metrics), "\n".join(words), artifacts)
+    return Score(reward, numbers_in(metrics), "\n".join(words), artifacts)
 
 
 def fitness(metrics: Mapping[str, JsonValue], features: Collection[str] = ()) -> float:
@@ -56,10 +60,10 @@ def fitness(metrics: Mapping[str, JsonValue], features: Collection[str] = ()) ->
     return sum(scores) / len(scores)
 
 
-def _functions(settings: ScorerSettings, trial: Trial) -> list[str]:
+def _functions(settings: ScorerSettings, sandbox: ScoringSandbox) -> list[str]:
     """Import the evaluator, and return the functions to run in order."""
     try:
-        defined = trial.request("import_evaluator", settings.evaluator).value
+        defined = sandbox.request("import_evaluator", settings.evaluator).value
     except CandidateFailed as failed:
         raise ScorerBroken(f"{settings.evaluator} cannot be imported: {failed}") from failed
     assert isinstance(defined, list)

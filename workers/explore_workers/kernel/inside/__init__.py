@@ -1,1 +1,4 @@
-"""What runs in the sandbox. It imports little, because every start pays for that."""
+"""The code that runs inside the sandbox: its init process, and the interpreter that this forks.
+
+These modules import little, because each import slows the start of every sandbox.
+"""

@@ -1,4 +1,4 @@
-"""The kernel itself: it answers each request with one reply."""
+"""The kernel's main loop, in the sandbox: it runs the owner's requests and replies to each."""
 
 import contextlib
 import functools
@@ -18,7 +18,7 @@ import explore_workers
 from explore_cluster.base.frames import Channel
 from explore_workers.kernel import cell
 from explore_workers.kernel.cell import Draft, Link
-from explore_workers.kernel.inside.spawning import share_with_children
+from explore_workers.kernel.inside.multiprocessing_spawn import share_with_children
 
 _OUR_FOLDERS = tuple(f"{ours.__path__[0]}/" for ours in (explore_cluster, explore_workers))
 _MAX_SOCKETS = 16
@@ -26,8 +26,10 @@ _MAX_ERROR = 20_000
 
 
 class Interpreter:
-    def __init__(self, hatch: socket.socket) -> None:
-        self._hatch, self._pid, self._cells = hatch, os.getpid(), 0
+    """Runs cells in one `__main__` module, and undoes their changes to streams and API names."""
+
+    def __init__(self, fd_socket: socket.socket) -> None:
+        self._fd_socket, self._pid, self._cells = fd_socket, os.getpid(), 0
         # As `__main__`, so that pickle and dataclasses find what a cell defines.
         self._main = sys.modules["__main__"] = types.ModuleType("__main__")
         self._sources: dict[str, str] = {}
@@ -55,14 +57,15 @@ class Interpreter:
         uncompiled, self._uncompiled = self._uncompiled[: cell.MAX_UNCOMPILED], []
         return reply_frame(request["request"], draft, uncompiled)
 
-    def rehearse(self) -> None:
-        """Do now, while nobody waits, what is slow only the first time."""
+    def warm_up(self) -> None:
+        """Run the code that is slow on first use, so that the first real cell is quick."""
         self._attempt(lambda: exec("_ = 0", {}), Draft())
         self._open_output()
         self._note_uncompiled()
         json.loads(reply_frame(0, Draft(), [])[0])
 
     def _note_uncompiled(self) -> None:
+        """List newly imported modules that have no bytecode, for the owner to compile."""
         for name in sys.modules.keys() - self._modules:
             self._modules.add(name)
             with contextlib.suppress(Exception):  # `sys.modules` may hold anything.
@@ -71,8 +74,8 @@ class Interpreter:
                     self._uncompiled.append(os.path.realpath(spec.origin)[:1000])
 
     def _start(self, request: dict[str, Any]) -> None:
-        with self._hatch:
-            received = socket.recv_fds(self._hatch, 1, _MAX_SOCKETS)[1]
+        with self._fd_socket:
+            received = socket.recv_fds(self._fd_socket, 1, _MAX_SOCKETS)[1]
         for name, descriptor in zip(request["sockets"], received, strict=True):
             cell.sockets[name] = socket.socket(fileno=descriptor)
             cell.sockets[name].setblocking(True)
@@ -114,6 +117,7 @@ class Interpreter:
         )
 
     def _restore_api(self) -> None:
+        """Put back any of the namespace's names that the cell overwrote or deleted."""
         names = vars(self._main)
         if lost := [name for name, own in self._api.items() if names.get(name, self) is not own]:
             names.update(self._api)
@@ -137,11 +141,12 @@ def trace_for_program(error: BaseException) -> str:
 
 
 def reply_frame(request: int, draft: Draft, uncompiled: list[str]) -> tuple[bytes, bytes]:
+    """Encode a reply as a header and a body. One that cannot be sent becomes an error reply."""
     status, error = draft.ending or ("ok", None)
-    enclosures = [{"name": n, "media_type": t, "size": len(d)} for n, t, d in draft.attachments]
+    headers = [{"name": n, "media_type": t, "size": len(d)} for n, t, d in draft.attachments]
     message = {"kind": "done", "request": request, "status": status, "error": error}
     produced = {"events": draft.events, "state": draft.state, "usage": draft.usage}
-    listed = {"attachments": enclosures, "uncompiled": uncompiled}
+    listed = {"attachments": headers, "uncompiled": uncompiled}
     try:
         header = cell.encode(message | produced | listed)
         if len(header) > cell.MAX_HEADER_BYTES:
@@ -153,13 +158,13 @@ def reply_frame(request: int, draft: Draft, uncompiled: list[str]) -> tuple[byte
     return header, b"".join(data for _, _, data in draft.attachments)
 
 
-def serve(channel: socket.socket, hatch: socket.socket, preload: list[str]) -> None:
+def serve(channel: socket.socket, fd_socket: socket.socket, preload: list[str]) -> None:
     Link.channel = Channel(channel)
-    interpreter = Interpreter(hatch)
+    interpreter = Interpreter(fd_socket)
     for module in preload:
         with contextlib.suppress(Exception):  # Whoever needs the module will meet the error again.
             importlib.import_module(module)
-    interpreter.rehearse()
+    interpreter.warm_up()
     frame = b"ready", b""
     while True:
         frame = interpreter.answer(*cell.exchange(*frame))

@@ -1,4 +1,4 @@
-"""Confining a process to some paths, where it cannot have namespaces of its own."""
+"""Limiting a process to some paths with Landlock, for machines where bubblewrap cannot run."""
 
 import os
 import stat
@@ -14,7 +14,8 @@ _MAKE_DEVICES = 1 << 6 | 1 << 11
 _MAKE_SOCKET, _MOVE = 1 << 9, 1 << 13
 _READ = _EXECUTE | _READ_FILE | _READ_DIR
 _FOR_FILES = _EXECUTE | _WRITE_FILE | _READ_FILE | _TRUNCATE
-_RIGHTS_BY_VERSION = {1: 13, 2: 14}  # how many there are; the later ones are left to seccomp
+# The number of access rights in each Landlock version. Seccomp covers those added later.
+_RIGHTS_BY_VERSION = {1: 13, 2: 14}
 
 _HARMLESS = (
     *("/dev/random", "/dev/urandom", "/dev/zero", "/proc/cpuinfo", "/proc/meminfo"),
@@ -24,7 +25,7 @@ _HARMLESS = (
 
 
 def restrict(readable: list[str], writable: list[str]) -> None:
-    """From now on, this process and its children can open nothing else."""
+    """From now on, this process and its children can open only these paths and `_HARMLESS`."""
     known = _known_rights()
     ruleset = linux.call("syscall", _CREATE_RULESET, struct.pack("Q", known), 8, 0)
     for path in [*readable, *filter(os.path.exists, _HARMLESS)]:

@@ -6,7 +6,7 @@ import os
 PR_SET_PDEATHSIG, PR_SET_DUMPABLE, PR_SET_CHILD_SUBREAPER, PR_SET_NO_NEW_PRIVS = 1, 4, 36, 38
 MAX_OPEN_FILES = 1024
 TMPDIR_DESCRIPTOR = 200
-"""Gives the working folder a short name in /proc, when its own is too long."""
+"""A descriptor of the working folder. Its /proc path is TMPDIR when the real path is too long."""
 _CAPABILITY_VERSION = 0x20080522
 _CAP_DAC_READ_SEARCH = 2
 
@@ -27,7 +27,7 @@ def prctl(option: int, value: int) -> None:
 
 
 def drop_privileges() -> None:
-    """Give up root's powers for good, but for reading what Landlock lets through."""
+    """Drop root's capabilities for good, except that of reading files, which Landlock limits."""
     prctl(PR_SET_NO_NEW_PRIVS, 1)
     header, sets = (ctypes.c_uint32 * 2)(_CAPABILITY_VERSION, 0), (ctypes.c_uint32 * 6)()
     call("capget", ctypes.addressof(header), ctypes.addressof(sets))

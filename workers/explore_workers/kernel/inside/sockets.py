@@ -1,7 +1,7 @@
 """Unix sockets between a program's own processes, as `multiprocessing`'s managers use.
 
-An address lies in the program's memory, where another thread could change it once it had been
-checked. So the warden makes the call itself, and puts its socket in place of the program's.
+An address lies in the program's memory, where another thread could change it after we had checked
+it. So the init process binds or connects a socket itself, and puts that in place of the program's.
 """
 
 # Importing pathlib would slow every start.
@@ -11,9 +11,9 @@ import os
 import socket
 import sys
 
-from explore_workers.kernel.inside import errands
+from explore_workers.kernel.inside import syscall_emulation
 from explore_workers.kernel.inside.linux import TMPDIR_DESCRIPTOR
-from explore_workers.kernel.inside.seccomp import Question
+from explore_workers.kernel.inside.seccomp import Notification
 
 _FAMILY = socket.AF_UNIX.to_bytes(2, sys.byteorder)
 _LONGEST_ADDRESS = 110
@@ -21,11 +21,14 @@ _LONGEST_TMPDIR = 60
 
 
 class Busy(Exception):
-    """The listener's queue is full. The caller goes on waiting, and the warden must not."""
+    """The listener's backlog is full. The init process must not block, so it retries later."""
 
 
 def shorten_tmpdir() -> None:
-    """Called by the program. A socket's path has at most 107 bytes, and a node's may be deep."""
+    """Give TMPDIR a short alias if its path is long, since a socket's path has at most 107 bytes.
+
+    Unlike the rest of this module, it runs in the program's process.
+    """
     folder = os.environ["TMPDIR"]
     if len(os.fsencode(folder)) > _LONGEST_TMPDIR:
         opened = os.open(folder, os.O_PATH)
@@ -34,19 +37,23 @@ def shorten_tmpdir() -> None:
         os.environ["TMPDIR"] = f"/proc/{os.getpid()}/fd/{TMPDIR_DESCRIPTOR}"
 
 
-def bind(question: Question) -> None:
-    """The warden itself can make sockets only in the program's folders: see `warden.main`."""
-    path, flags = _path(question), _flags(question)
-    os.chdir(f"/proc/{question.thread}/cwd")  # The socket must keep the name as it was given.
+def bind(notification: Notification) -> None:
+    """Bind a socket for the program.
+
+    The path needs no check: the init process can itself make sockets only in the program's folders.
+    See `init_process.main`.
+    """
+    path, flags = _path(notification), _flags(notification)
+    os.chdir(f"/proc/{notification.thread}/cwd")  # The socket must keep the name as it was given.
     with socket.socket(socket.AF_UNIX) as made:
         made.bind(path)
-        _substitute(question, made, flags)
+        _substitute(notification, made, flags)
 
 
-def connect(question: Question, writable: list[str]) -> None:
-    flags = _flags(question)
-    path = errands.as_seen_by(question.thread, _path(question))
-    with errands.own_file(path, writable) as held, socket.socket(socket.AF_UNIX) as made:
+def connect(notification: Notification, writable: list[str]) -> None:
+    flags = _flags(notification)
+    path = syscall_emulation.as_seen_by(notification.thread, _path(notification))
+    with syscall_emulation.own_file(path, writable) as held, socket.socket(socket.AF_UNIX) as made:
         made.setblocking(False)
         try:
             made.connect(held)
@@ -54,12 +61,12 @@ def connect(question: Question, writable: list[str]) -> None:
             if flags & os.O_NONBLOCK:
                 raise
             raise Busy from None
-        _substitute(question, made, flags)
+        _substitute(notification, made, flags)
 
 
-def _path(question: Question) -> bytes:
-    size = min(question.arguments[2], _LONGEST_ADDRESS)
-    address = errands.read(question.thread, question.arguments[1], size)
+def _path(notification: Notification) -> bytes:
+    size = min(notification.arguments[2], _LONGEST_ADDRESS)
+    address = syscall_emulation.read(notification.thread, notification.arguments[1], size)
     path = address[2:].partition(b"\0")[0]
     # Without namespaces, abstract addresses, which have no path, are the whole machine's.
     if address[:2] != _FAMILY or not path:
@@ -67,11 +74,11 @@ def _path(question: Question) -> bytes:
     return path
 
 
-def _flags(question: Question) -> int:
-    with open(f"/proc/{question.thread}/fdinfo/{question.integer(0)}", "rb") as facts:
+def _flags(notification: Notification) -> int:
+    with open(f"/proc/{notification.thread}/fdinfo/{notification.integer(0)}", "rb") as facts:
         return int(facts.read().partition(b"flags:")[2].split()[0], 8)
 
 
-def _substitute(question: Question, made: socket.socket, flags: int) -> None:
+def _substitute(notification: Notification, made: socket.socket, flags: int) -> None:
     made.setblocking(not flags & os.O_NONBLOCK)
-    question.give(made.fileno(), flags, replacing=question.integer(0))
+    notification.add_descriptor(made.fileno(), flags, replacing=notification.integer(0))

@@ -1,6 +1,6 @@
-"""What a server expects of a driver. One thread at a time calls it.
+"""The interface of a robot's driver, and the built-in drivers, which run in the robot's server.
 
-A simulator of your own may import the names in `__all__`.
+One thread at a time calls a driver. A simulator of your own may import the names in `__all__`.
 """
 
 import contextlib
@@ -54,7 +54,7 @@ class Kinematics(Protocol):
 
 
 class Driver(Protocol):
-    """It may also have a `shield`, which then replaces the one for arms."""
+    """What a server needs of any robot. A `shield` attribute, if any, replaces `ArmShield`."""
 
     def read(self) -> Sequence[float]:
         """The measured pose."""
@@ -66,7 +66,7 @@ class Driver(Protocol):
 
 
 class Simulator(Driver, Protocol):
-    """It is called with the experiment's options as keywords.
+    """A simulated robot. Its constructor is given the experiment's options as keywords.
 
     It may offer `scene() -> Scene`, `expert() -> Advice` and `segment(camera) -> Segmentation`.
     """
@@ -83,7 +83,7 @@ class Simulator(Driver, Protocol):
     def snapshot(self) -> bytes: ...
 
     def restore(self, snapshot: bytes) -> None:
-        """It is called only in a scene that was reset with the snapshot's task and seed."""
+        """Return to a snapshot. The scene has already been reset with its task and seed."""
 
 
 def load_driver(name: str) -> Any:

@@ -19,7 +19,10 @@ _SAME_READING = 0.5  # A servo at rest may differ by a few counts from one read 
 
 
 class LeRobot:
-    """`robot` is the `module:attr` that makes the object. It is called with the other options."""
+    """Adapts a LeRobot robot to the `Hardware` protocol.
+
+    `robot` is the `module:attr` that makes the LeRobot object from the other options.
+    """
 
     def __init__(self, robot: str, **options: object) -> None:
         with importing(f"the LeRobot robot {robot}"):
@@ -79,7 +82,7 @@ class LeRobot:
         return dict(self._robot.bus.sync_read("Present_Position"))
 
     def _undo_connect(self) -> None:
-        """A failed `connect` leaves open what it had opened, and then refuses to open it again."""
+        """Close what a failed `connect` left open, which LeRobot would refuse to open again."""
         buses = self._parts("bus")
         for bus in buses:
             with contextlib.suppress(Exception):

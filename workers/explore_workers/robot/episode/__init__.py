@@ -1,1 +1,4 @@
-"""The runner's side of an episode. `loop.run_episode` is the way in."""
+"""The part of an episode that runs in a runner: the model's turns, budgets and recording.
+
+The entry point is `loop.run_episode`. The part in the sandbox is `robot.session`.
+"""

@@ -27,7 +27,7 @@ from explore_workers.robot.errors import BadSetup, RobotFault
 
 
 class Robots:
-    """Gives each unit of a slot its robot."""
+    """Gives each unit its robot: the node's physical one, or a simulator that units reuse."""
 
     def __init__(self, robot: RobotTable) -> None:
         self._robot = robot
@@ -44,22 +44,23 @@ class Robots:
             yield self._simulator
 
     def discard(self) -> None:
-        """After a fault, the next unit gets a new server."""
+        """Close the simulator after a fault, so that the next unit starts a new one."""
         if self._simulator:
             self._simulator.close()
         self._simulator = None
 
 
 class RobotHandler:
-    """What a run of episodes shares with the scorer that runs them."""
+    """The base of `EpisodeHandler` and of the `episodes` scorer's `HarnessHandler`."""
 
-    def __init__(self, place: HandlerContext) -> None:
-        self._settings = Settings.model_validate_json(place.program.settings)
-        self._tables, self._robots = tables_of(place.program), Robots(self._settings.robot)
-        roles = (role for role in place.program.code.plugins if role != DRIVER_ROLE)
-        self._plugins = {role: place.plugin(role) for role in roles}
+    def __init__(self, context: HandlerContext) -> None:
+        self._settings = Settings.model_validate_json(context.program.settings)
+        self._tables, self._robots = tables_of(context.program), Robots(self._settings.robot)
+        roles = (role for role in context.program.code.plugins if role != DRIVER_ROLE)
+        self._plugins = {role: context.plugin(role) for role in roles}
 
     def _unscored(self, outage: Exception, *, retry: bool) -> AttemptOutcome:
+        """The outcome of an attempt that an infrastructure failure left without a score."""
         if isinstance(outage, RobotFault):
             self._robots.discard()
         note = encodable(str(outage))[:1000]
@@ -102,6 +103,7 @@ class EpisodeHandler(RobotHandler):
 
 
 def keep_content(attempt: Attempt, name: str, content: bytes) -> str:
+    """Send bytes to the run directory as an artifact, and return its file's name there."""
     with tempfile.NamedTemporaryFile(suffix=Path(name).suffix) as file:
         file.write(content)
         file.flush()

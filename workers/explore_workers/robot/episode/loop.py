@@ -1,4 +1,4 @@
-"""One episode: reset, turns, outcome."""
+"""`run_episode`: reset the robot, take the turns, and read the outcome."""
 
 import contextlib
 from collections.abc import Callable, Mapping
@@ -12,9 +12,9 @@ from explore_cluster.kinds.episodes.records import EpisodeSummary, Trace
 from explore_cluster.models.client import Model
 from explore_cluster.runs.spend.reservations import SpendExhausted
 from explore_workers.robot.control import Control
-from explore_workers.robot.episode.film import Film
-from explore_workers.robot.episode.meter import Meter, Over
-from explore_workers.robot.episode.services import Desk, Plugins
+from explore_workers.robot.episode.budget import EpisodeBudget, EpisodeOver
+from explore_workers.robot.episode.frames import FrameRecorder
+from explore_workers.robot.episode.services import Plugins, ServiceHost
 from explore_workers.robot.episode.turns import Conversation, FixedProgram
 from explore_workers.robot.errors import RobotFault, RobotStopped
 from explore_workers.robot.session.rungs import LAYERS
@@ -25,6 +25,8 @@ _USUAL_OPTIONS, _NO_LIBRARY = EpisodeOptions(), Library()
 
 @dataclass
 class Recording:
+    """All that an episode produced."""
+
     summary: EpisodeSummary
     trace: Trace = field(default_factory=Trace)
     frames: dict[str, bytes] = field(default_factory=dict)
@@ -73,17 +75,20 @@ def run_episode(
         episode = _begin(control, task, seed, options, snapshot)
         token = control.claim_outcome()
         summary.notes, recording.trace.instruction = episode.profile.notes, episode.instruction
-        meter, film = Meter(models, options, summary), Film(control, options.max_frames)
-        recording.trace.frames, recording.frames = film.frames, film.files
-        desk = Desk(
-            control, episode, options, frozenset(models), plugins or {}, meter, film, sample
+        budget, recorder = (
+            EpisodeBudget(models, options, summary),
+            FrameRecorder(control, options.max_frames),
+        )
+        recording.trace.frames, recording.frames = recorder.frames, recorder.files
+        host = ServiceHost(
+            control, episode, options, frozenset(models), plugins or {}, budget, recorder, sample
         )
         try:
-            Conversation(desk, library, summary, recording.trace).hold(sample_ticks, program)
-        except Over as over:
+            Conversation(host, library, summary, recording.trace).run(sample_ticks, program)
+        except EpisodeOver as over:
             summary.status, summary.error = over.status, over.error
         finally:
-            summary.seconds = meter.seconds
+            summary.seconds = budget.seconds
             with contextlib.suppress(RobotFault):
                 summary.steps = control.state().step
         _judge(control, token, summary)
@@ -97,7 +102,11 @@ def run_episode(
 def _begin(
     control: Control, task: str, seed: int, options: EpisodeOptions, snapshot: bytes | None
 ) -> Episode:
-    """The server enforces the rung too: below the learned layer, it has no expert."""
+    """Reset or restore the robot.
+
+    A rung without learned skills gets no `expert` privilege, so that the server enforces the rung
+    too.
+    """
     has_policies = "learned" in LAYERS[options.rung]
     privileges = [name for name in options.privileges if name != "expert" or has_policies]
     if snapshot is None:

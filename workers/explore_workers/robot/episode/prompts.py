@@ -1,4 +1,4 @@
-"""All that a model is told. None of it depends on whether the task is done."""
+"""The text that models are sent in an episode. None of it reveals whether the task is done."""
 
 from collections.abc import Iterable, Sequence
 
@@ -82,6 +82,7 @@ def program_report(turn: Turn, left_out: int, guards: Sequence[str]) -> str:
 
 
 def situation(episode: Episode, state: State) -> str:
+    """The current tick, and each arm's measured state, as text for a model."""
     lines = [f"Tick {state.step} of {episode.profile.max_steps}."]
     for name, arm in state.arms.items():
         parts = [f"joints {_rounded(arm.joints)}"]

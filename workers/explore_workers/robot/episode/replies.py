@@ -1,4 +1,4 @@
-"""Reading a model's reply."""
+"""Parsing a model's reply: its `<python>`, `<verify>` or `<finish>` tag."""
 
 import ast
 import re
@@ -12,7 +12,7 @@ _FENCE = re.compile(r"\A\s*```\w*[ \t]*\n(.*)```\s*\Z", re.DOTALL)
 _CODE_TOKEN = re.compile(
     r"""</?python>|\\.|#.*|("{3}|'{3})(?:\\[\s\S]|[^\\])*?\1|(["'])(?:\\.|[^\\\n])*?\2"""
 )
-"""A program's tags, and the comments and strings in which they are only text."""
+"""Matches `<python>` tags, and also comments and strings, so that tags in those are skipped."""
 
 
 def read_tag(reply: str) -> tuple[Tag | None, str]:
@@ -50,7 +50,7 @@ def _span(reply: str, tag: Tag, start: int) -> tuple[int, int | None]:
 
 
 def single_action(code: str, skills: Collection[str]) -> str | None:
-    """A cell that shows the result, if the code is one call of a skill with literal arguments."""
+    """If `code` is one call of a skill with literal arguments, a cell that runs and prints it."""
     try:
         call = ast.parse(code, mode="eval").body
         if not isinstance(call, ast.Call) or getattr(call.func, "id", None) not in skills:

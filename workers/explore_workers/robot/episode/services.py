@@ -1,4 +1,7 @@
-"""What a kernel may ask of its runner, which alone has the models' keys and the plug-ins."""
+"""The services that a kernel calls in its runner: cameras, other models, and plug-ins.
+
+They run in the runner because the sandbox has neither API keys nor the plug-ins' code.
+"""
 
 import base64
 import functools
@@ -22,8 +25,8 @@ from explore_workers.kernel.errors import CallRefused
 from explore_workers.kernel.host import Function
 from explore_workers.robot.control import Control
 from explore_workers.robot.episode import prompts
-from explore_workers.robot.episode.film import Film, as_png, with_images
-from explore_workers.robot.episode.meter import Meter
+from explore_workers.robot.episode.budget import EpisodeBudget
+from explore_workers.robot.episode.frames import FrameRecorder, as_png, with_images
 from explore_workers.robot.errors import RobotError
 from explore_workers.robot.session.rungs import LAYERS
 from explore_workers.robot.values import Episode, Image, State
@@ -37,7 +40,7 @@ _POINTER_SCALE = 1000
 
 
 class PluginFailed(ExploreClusterError):
-    """That is no fault of the program's, so the episode has no score."""
+    """A plug-in failed. The program is not at fault, so the episode has no score."""
 
 
 @dataclass
@@ -65,16 +68,19 @@ class _Request(BaseModel, extra="forbid"):
 
 
 @dataclass
-class Desk:
-    """Answers the kernel's calls. A service that the episode lacks has no call."""
+class ServiceHost:
+    """Answers a kernel's service calls, and holds the episode's objects that they need.
+
+    A service that the episode lacks is not offered as a call.
+    """
 
     control: Control
     episode: Episode
     options: EpisodeOptions
     models: frozenset[str]
     plugins: Plugins
-    meter: Meter
-    film: Film
+    budget: EpisodeBudget
+    recorder: FrameRecorder
     sample: Callable[[], object] | None
     asked: list[ServiceCall] = field(default_factory=list)
 
@@ -119,7 +125,9 @@ class Desk:
         claim = claim or "The task is done."
         question = f"Task: {self.episode.instruction}\n{scene}\nClaim: {claim}"
         shown = self.options.send_images or "verifier" in self.models
-        reply = self._consult("verifier", prompts.VERIFIER, question, self._seen() if shown else {})
+        reply = self._call_model(
+            "verifier", prompts.VERIFIER, question, self._seen() if shown else {}
+        )
         verdict = re.search(r"\b(yes|no)\b", reply.rpartition("</think>")[2], re.IGNORECASE)
         return bool(verdict and verdict[1].lower() == "yes"), reply
 
@@ -127,14 +135,14 @@ class Desk:
         if self.sample:
             self.sample()
         if request.frame:
-            self.film.glance()
+            self.recorder.capture_in_program()
 
     def _ask(self, request: _Request) -> str:
-        return self._consult("vision", prompts.VISION, request.text, self._seen())
+        return self._call_model("vision", prompts.VISION, request.text, self._seen())
 
     def _point(self, request: _Request) -> JsonValue:
         rgb = self._image(request.camera).rgb
-        reply = self._consult(
+        reply = self._call_model(
             "pointer", prompts.POINTER, request.text, {request.camera: as_png(rgb)}
         )
         point = _POINT.search(reply.rpartition("</think>")[2])
@@ -165,11 +173,13 @@ class Desk:
     def _predict(self, request: _Request) -> JsonValue:
         return self._plain("world_model", self._observation(first=False), request.commands)
 
-    def _consult(self, role: Any, system: str, question: str, images: dict[str, bytes]) -> str:
+    def _call_model(self, role: Any, system: str, question: str, images: dict[str, bytes]) -> str:
         message = {"role": "user", "content": with_images(question, images)}
         try:
-            reply = self.meter.call(role, system, [message])
-        except ContextOverflow as overflow:  # Or a long question could void a failing episode.
+            reply = self.budget.call(role, system, [message])
+        # Refuse the call. As an outage, it would let a program void a failing episode with a long
+        # question.
+        except ContextOverflow as overflow:
             raise CallRefused(str(overflow)) from None
         self.asked.append(ServiceCall(model=role, question=question, reply=reply))
         return reply

@@ -1,4 +1,7 @@
-"""The turns of an episode. Nothing here can reach the outcome: the token stays in `loop`."""
+"""The turns of an episode: ask the model, run its reply, and report back to it.
+
+Nothing here can learn whether the task is done, because the outcome's token stays in `loop`.
+"""
 
 import contextlib
 from dataclasses import dataclass
@@ -15,10 +18,10 @@ from explore_workers.kernel.errors import CallRefused, KernelDied
 from explore_workers.kernel.host import Kernel
 from explore_workers.kernel.messages import Reply
 from explore_workers.robot.episode import prompts
-from explore_workers.robot.episode.film import with_images
-from explore_workers.robot.episode.meter import Over
+from explore_workers.robot.episode.budget import EpisodeOver
+from explore_workers.robot.episode.frames import with_images
 from explore_workers.robot.episode.replies import read_tag, single_action
-from explore_workers.robot.episode.services import Desk
+from explore_workers.robot.episode.services import ServiceHost
 from explore_workers.robot.errors import BadSetup
 from explore_workers.robot.session.core import MAX_TRACES_A_CELL
 from explore_workers.robot.session.rungs import allows_programs
@@ -37,11 +40,11 @@ class FixedProgram:
 
 
 class MissingSkill(BadSetup):
-    """`skills` lists one that neither the session nor the library has."""
+    """The `skills` option names a skill that this episode cannot provide."""
 
 
 class _SessionState(BaseModel):
-    """What a kernel says of itself. It is shown to the model, and decides nothing else."""
+    """What a kernel reports about itself. It is untrusted, and used only to tell the model."""
 
     api: str = ""
     skills: _Names = []
@@ -59,53 +62,57 @@ class _SessionState(BaseModel):
 
 
 class Conversation:
-    def __init__(self, desk: Desk, library: Library, summary: EpisodeSummary, trace: Trace) -> None:
-        self._desk, self._library, self._summary, self._trace = desk, library, summary, trace
-        self._options, self._episode = desk.options, desk.episode
-        self._remembered = desk.options.history_turns
+    """Takes an episode's turns in one kernel, and records them in `trace`."""
 
-    def hold(self, sample_ticks: int, program: FixedProgram | None) -> NoReturn:
-        """Take turns until something raises `Over`, or the infrastructure fails."""
+    def __init__(
+        self, host: ServiceHost, library: Library, summary: EpisodeSummary, trace: Trace
+    ) -> None:
+        self._host, self._library, self._summary, self._trace = host, library, summary, trace
+        self._options, self._episode = host.options, host.episode
+        self._remembered = host.options.history_turns
+
+    def run(self, sample_ticks: int, program: FixedProgram | None) -> NoReturn:
+        """Take turns until something raises `EpisodeOver`, or the infrastructure fails."""
         seed = program.seed if program else self._episode.seed
         try:
             with self._start_kernel(sample_ticks, seed) as kernel:
-                self._introduce(kernel.started)
+                self._write_first_prompts(kernel.started)
                 while program is None:
                     turn = Turn(reply=self._ask_model())
                     turn.tag, turn.content = read_tag(turn.reply)
                     self._take_turn(turn, kernel)
                 self._take_turn(Turn(reply="", tag="python", content=program.code), kernel)
-                raise Over("finished")
+                raise EpisodeOver("finished")
         except KernelDied as death:
             if death.retryable_infra_error:
                 raise
-            self._desk.meter.seconds_left()
-            raise Over("error", str(death)) from None
+            self._host.budget.seconds_left()
+            raise EpisodeOver("error", str(death)) from None
 
     def _start_kernel(self, sample_ticks: int, seed: int) -> Kernel:
-        desk, options = self._desk, self._options
+        host, options = self._host, self._options
         setup: dict[str, Any] = {
             "rung": options.rung,
             "seed": seed,
             "listed": options.skills,
             "skill_files": self._library.part("skills"),
             "guard_files": self._library.part("guards"),
-            "services": desk.services,
-            "policies": desk.policies,
-            "plugins": list(desk.plugins),
+            "services": host.services,
+            "policies": host.policies,
+            "plugins": list(host.plugins),
             "hand_speed": options.hand_speed,
             "sample_ticks": sample_ticks,
         }
-        with desk.control.connect_kernel() as robot:
+        with host.control.connect_kernel() as robot:
             return Kernel(
                 _NAMESPACE,
                 setup,
                 sockets={"robot": robot},
-                calls=desk.calls(),
+                calls=host.calls(),
                 preload=["numpy.random"],
             )
 
-    def _introduce(self, started: Reply) -> None:
+    def _write_first_prompts(self, started: Reply) -> None:
         said, trace, rung = _SessionState.of(started), self._trace, self._options.rung
         for name in set(self._options.skills or ()).difference(said.skills):
             why = said.dropped.get(name) or f"there is no such skill; {suggest(name, said.skills)}"
@@ -115,24 +122,24 @@ class Conversation:
             self._episode, rung, self._library, said.api, said.signals, self._facts()
         )
         trace.first_prompt = self._with_situation(f"Task: {self._episode.instruction}")
-        self._desk.film.shoot()
+        self._host.recorder.capture()
 
     def _facts(self) -> str:
-        desk, facts = self._desk, []
-        if "locate" in self._trace.skills and "pointer" in desk.services:
+        host, facts = self._host, []
+        if "locate" in self._trace.skills and "pointer" in host.services:
             facts.append("locate takes a description in a few words.")
-        elif "locate" in self._trace.skills and "scene" in desk.services:
-            scene = desk.control.scene()
+        elif "locate" in self._trace.skills and "scene" in host.services:
+            scene = host.control.scene()
             things = [*scene.objects, *["goal"] * (scene.goal is not None)]
             facts.append(f"locate knows: {', '.join(map(repr, things))}.")
         if "run_policy" in self._trace.skills:
-            facts.append(f"Policies: {', '.join(map(repr, desk.policies))}.")
+            facts.append(f"Policies: {', '.join(map(repr, host.policies))}.")
         return "\n".join(facts)
 
     def _take_turn(self, turn: Turn, kernel: Kernel) -> None:
-        desk = self._desk
+        host = self._host
         self._trace.turns.append(turn)
-        desk.film.turn, desk.asked = len(self._trace.turns), turn.service_calls
+        host.recorder.turn, host.asked = len(self._trace.turns), turn.service_calls
         try:
             report = self._act(turn, kernel)
         except KernelDied as death:
@@ -140,20 +147,20 @@ class Conversation:
             self._summary.program_seconds += death.seconds
             raise
         finally:
-            state = desk.control.state()  # It raises a fault that the program may have hidden.
+            state = host.control.state()  # This raises any robot fault that the program caught.
             turn.tick = state.step
-            desk.film.shoot()
+            host.recorder.capture()
         if turn.tag == "finish" or turn.status == "finished":
-            raise Over("finished")
+            raise EpisodeOver("finished")
         if state.ended:
-            raise Over("episode_ended")
+            raise EpisodeOver("episode_ended")
         turn.report = self._with_situation(report)
 
     def _act(self, turn: Turn, kernel: Kernel) -> str:
         rung = self._options.rung
-        if turn.tag == "verify" and "verifier" in self._desk.services:
+        if turn.tag == "verify" and "verifier" in self._host.services:
             try:
-                return f"The verifier says: {self._desk.verify(turn.content)[1]}"
+                return f"The verifier says: {self._host.verify(turn.content)[1]}"
             except CallRefused as refusal:
                 return f"The verifier gave no answer: {refusal}"
         if turn.tag != "python":
@@ -166,7 +173,7 @@ class Conversation:
         return prompts.NOT_ONE_ACTION
 
     def _run(self, code: str, turn: Turn, kernel: Kernel) -> str:
-        timeout = min(self._options.program_timeout_seconds, self._desk.meter.seconds_left())
+        timeout = min(self._options.program_timeout_seconds, self._host.budget.seconds_left())
         reply = kernel.run(code, timeout)
         self._summary.program_seconds += reply.seconds
         turn.status, turn.stdout, turn.error = reply.status, reply.stdout, reply.error
@@ -175,31 +182,33 @@ class Conversation:
         return prompts.program_report(turn, said.executions_left_out, said.guards)
 
     def _with_situation(self, text: str) -> str:
-        situation = prompts.situation(self._episode, self._desk.control.state())
+        situation = prompts.situation(self._episode, self._host.control.state())
         left = count(self._options.max_calls - self._summary.model_calls, "turn")
         return f"{text}\n\n{situation}\nYou have {left} left."
 
     def _ask_model(self) -> str:
-        """A history that the model's context cannot hold is halved until it fits."""
+        """The main model's next reply. History is halved until it fits the model's context."""
         while True:
             try:
-                return self._desk.meter.call("main", self._trace.system_prompt, self._messages())
+                return self._host.budget.call("main", self._trace.system_prompt, self._messages())
             except ContextOverflow as overflow:
                 shown = min(self._remembered, len(self._trace.turns))
                 if not shown:
                     raise
                 if shown == 1:  # What the model itself wrote or printed does not fit.
-                    raise Over("error", str(overflow)) from None
+                    raise EpisodeOver("error", str(overflow)) from None
                 self._remembered = shown // 2
 
     def _messages(self) -> list[dict[str, Any]]:
-        """Only the newest message has images."""
+        """The chat so far, within the limit on history. Only the newest message has images."""
         messages: list[dict[str, Any]] = [{"role": "user", "content": self._trace.first_prompt}]
         for turn in self._trace.turns[-self._remembered :]:
             messages.append({"role": "assistant", "content": turn.reply or "(nothing)"})
             messages.append({"role": "user", "content": turn.report})
         if self._options.send_images:
-            messages[-1]["content"] = with_images(messages[-1]["content"], self._desk.film.shoot())
+            messages[-1]["content"] = with_images(
+                messages[-1]["content"], self._host.recorder.capture()
+            )
         return messages
 
 

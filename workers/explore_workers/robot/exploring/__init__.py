@@ -1,4 +1,7 @@
-"""Episodes as the built-in adapter of the `robot` queue."""
+"""The built-in adapter of the `robot` queue, with which arms explore a simulated robot.
+
+Episodes run in a runner. The coordinator also constructs the adapter, to list items.
+"""
 
 from explore_workers.robot.exploring.adapter import Episodes
 

@@ -1,4 +1,7 @@
-"""Each item is an episode: a program, or a model, in a scene or from a snapshot of it."""
+"""The `Episodes` adapter.
+
+Each item is one episode, driven by a fixed program or a model, from a scene's start or a snapshot.
+"""
 
 import functools
 import os
@@ -24,14 +27,14 @@ from explore_workers.robot.exploring.items import (
     check_syntax,
     seed_items,
 )
-from explore_workers.robot.exploring.observing import Observer
+from explore_workers.robot.exploring.observation_keys import Observer
 
 Models = Mapping[str, Model]
 _REMEMBERED_SCENES = 256
 
 
 class EpisodeFailed(ExploreClusterError):
-    """The episode was cut short, so what it saw would depend on when."""
+    """The episode was cut short. Its observations would depend on timing, so none is reported."""
 
     def __init__(self, message: str, *, retryable: bool = False) -> None:
         super().__init__(message)
@@ -63,7 +66,10 @@ class Episodes:
     def prepare_episode_group(
         self, seed_item: Fields, episode_items: list[Fields], seed: int, models: Models
     ) -> Fields | None:
-        """The handle is the snapshot of the prefix's end. A follow-up is past its prefix."""
+        """Run the prefix program, and return the snapshot of its end as the handle.
+
+        Returns None if there is no prefix, or if the item is a follow-up, which starts after it.
+        """
         outing = Outing.model_validate(seed_item)
         if not self._options.prefix or outing.snapshot:
             return None
@@ -77,7 +83,7 @@ class Episodes:
         return self.execute(item | {"snapshot": handle}, seed, models)
 
     def release_episode_group(self, handle: str) -> None:
-        """A snapshot holds nothing on the node."""
+        """Nothing to release: the handle is only a snapshot's text."""
 
     def _play(self, outing: Outing, seed: int, models: Models) -> tuple[Fields, str]:
         """The episode's record, and the snapshot of its end."""
@@ -121,7 +127,11 @@ class Episodes:
         return recording, observer.keys(recording.trace)
 
     def _last_frames(self, recording: Recording) -> Fields:
-        """The handler sends each file on before the next episode writes over it."""
+        """Write each camera's last frame to a file, and return the paths.
+
+        The paths are reused, which is safe because the handler sends the files before the next
+        episode.
+        """
         paths: Fields = {}
         for camera, file in {f.camera: f.file for f in recording.trace.frames}.items():
             path = Path(self._scratch.name, f"{camera}.png")
@@ -135,13 +145,13 @@ class Episodes:
 
 
 def _set_scene(control: Control, task: str, seed: int) -> bytes:
-    """A reset builds the scene anew, and going back to a snapshot of it does not."""
+    """A snapshot of a scene's start. Restoring it is quicker than a reset, which rebuilds it."""
     control.reset(task, seed)
     return control.snapshot()
 
 
 def _facts(recording: Recording, *, by_a_model: bool) -> Fields:
-    """They hold no measured time, so an episode that runs again gives the same record."""
+    """The record's other fields. None is a measured time, so a rerun gives the same record."""
     summary, turns = recording.summary, recording.trace.turns
     error = turns[-1].error if turns and turns[-1].status == "error" else None
     warnings: list[JsonValue] = [*summary.notes]

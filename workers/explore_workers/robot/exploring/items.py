@@ -54,7 +54,8 @@ class ExploringOptions(Options):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        # Nodes run this adapter unasked, so its options must never name code for them to import.
+        # Nodes run this built-in adapter without their owner's permission, so its options must
+        # never name code for them to import.
         if self.robot.simulator != DEFAULT_DRIVER:
             raise ValueError(f"an arm explores only {DEFAULT_DRIVER}; remove the driver or name")
         for task in self.tasks:
@@ -71,7 +72,7 @@ class ExploringOptions(Options):
 
 
 class Outing(BaseModel):
-    """What a node needs of an item."""
+    """The fields of an item that say which episode to run. With no `code`, a model drives."""
 
     task: str
     scene_seed: int

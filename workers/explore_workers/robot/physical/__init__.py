@@ -1,1 +1,5 @@
-"""A lab's own robot: its profile, its server, and the people who arm and stop it."""
+"""Physical robots: a lab's profile file, the robot's server, and the operator's commands.
+
+`server`, `episodes` and `motion` run in the robot's server. `sidecar` runs in the node that starts
+it. `checking`, `discovery` and `operating` run in the `robot` commands. The rest is shared.
+"""

@@ -27,8 +27,8 @@ def check_robot(path: Path, *, connect: bool) -> list[Check]:
     home, park = rig.file.pose("home"), rig.file.pose("park")
     checks = [
         *_check_setup(rig),
-        _check_way(rig, "way home", park, home),
-        _check_way(rig, "way to park", home, park),
+        _check_path(rig, "way home", park, home),
+        _check_path(rig, "way to park", home, park),
     ]
     if connect:
         return checks + _check_hardware(rig)
@@ -49,7 +49,8 @@ def _check_setup(rig: Rig) -> Iterator[Check]:
         yield Check(name="workspace", status="warning", detail=detail)
 
 
-def _check_way(rig: Rig, name: str, start: Vector, end: Vector) -> Check:
+def _check_path(rig: Rig, name: str, start: Vector, end: Vector) -> Check:
+    """Check that the shield would pass each command on the way from `start` to `end`."""
     shield, pose = rig.shield or shield_for(rig.profile, rig.kinematics), start
     shield.reset()
     path = waypoints(rig.file, start, end)
@@ -69,7 +70,7 @@ def _check_hardware(rig: Rig) -> list[Check]:
         try:
             rig.hardware.connect()
             try:
-                return list(_check_senses(rig))
+                return list(_check_sensors(rig))
             finally:
                 rig.hardware.disconnect()
         except Exception as error:
@@ -77,7 +78,7 @@ def _check_hardware(rig: Rig) -> list[Check]:
             return [Check(name="hardware", status="failed", detail=cause)]
 
 
-def _check_senses(rig: Rig) -> Iterator[Check]:
+def _check_sensors(rig: Rig) -> Iterator[Check]:
     seconds = []
     for _ in range(_READS):
         began = time.perf_counter()
@@ -85,7 +86,7 @@ def _check_senses(rig: Rig) -> Iterator[Check]:
         seconds.append(time.perf_counter() - began)
     readings = ", ".join(f"{name} {at:.4g}" for name, at in rig.file.from_pose(pose).items())
     yield Check(name="pose", status="ok", detail=readings)
-    yield _check_way(rig, "way home from here", pose, rig.file.pose("home"))
+    yield _check_path(rig, "way home from here", pose, rig.file.pose("home"))
 
     read, period = statistics.median(seconds) * 1000, 1000 / rig.profile.rate_hz
     detail = f"a read takes {read:.1f} ms, and a tick has {period:.1f} ms for two and a send"

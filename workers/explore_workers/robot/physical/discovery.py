@@ -1,4 +1,4 @@
-"""Finding this user's robot servers, whatever became of their profiles.
+"""Finding this user's robot servers, even if their profiles were since moved or broken.
 
 The state folder depends on the shell's HOME and XDG_STATE_HOME, so servers are also looked for
 among the processes. Nothing here asks a server anything, as it may be hung.
@@ -33,7 +33,7 @@ class Server(NamedTuple):
 
 
 def find_servers() -> list[Server]:
-    """Those that are running, and those that ended without holding their arm."""
+    """The servers that are running, and those that died without first stopping their arm."""
     found = {_real(server.folder): server for server in (*_in_state_folder(), *_in_processes())}
     return sorted(found.values(), key=lambda server: server.name)
 
@@ -50,7 +50,11 @@ def surely_meant(target: str, servers: list[Server]) -> list[Server]:
 
 
 def possibly_meant(target: str, servers: list[Server]) -> list[Server]:
-    """For a stop, which does less harm to the wrong robot than by missing the right one."""
+    """The servers that `target` might mean.
+
+    The match is loose because it is for `robot stop`: stopping the wrong robot does less harm than
+    missing the right one.
+    """
     sure = surely_meant(target, servers)
     if any(server.running for server in sure):
         return sure
@@ -81,7 +85,7 @@ def _in_processes() -> Iterator[Server]:
 
 
 def _name_in(profile: str) -> str | None:
-    """The file is not parsed, so that a mistake elsewhere in it does not hide the name."""
+    """The robot's name in a profile, found by pattern so that a TOML error cannot hide it."""
     with contextlib.suppress(OSError):
         if Path(profile).is_file():
             with Path(profile).open(encoding="utf-8-sig", errors="replace") as file:

@@ -10,24 +10,30 @@ from explore_cluster.base.inputs import suggest
 from explore_cluster.kinds.episodes.names import Privilege, address_of
 from explore_workers.robot.errors import BadSetup, RobotError, RobotFault, RobotStopped
 from explore_workers.robot.physical.motion import MovingRobot
-from explore_workers.robot.server.robot import Running, Seed
+from explore_workers.robot.server.robot import Seed, ServedEpisode
 from explore_workers.robot.values import Episode
 
 log = logging.getLogger("explore_cluster.robot")
 
 
 class PhysicalRobot(MovingRobot):
+    """Adds episodes to `MovingRobot`: a unit takes the robot, resets it, and has it judged."""
+
     _wants_verdict = _in_lab_code = False
     _verdict: bool | None = None
 
     def take(self, fence: int) -> None:
-        """Give the robot to the unit with this lease. One that was granted too soon waits here."""
+        """Give the robot to the unit whose lease has this fencing token.
+
+        It waits while the robot is disarmed, or an earlier unit's reset or judge function is
+        running.
+        """
         while (self.disarmed or self._in_lab_code) and self._holds_lease(fence):
             self.lock.wait(self._period)
         if not self._holds_lease(fence):
             key = address_of(self._rig.profile.name)
             raise RobotStopped(f"this unit holds no lease on the key {key}")
-        self._fence, self._voided, self._latest = fence, None, None
+        self._fence, self._revoked, self._latest = fence, None, None
 
     def release(self) -> None:
         """The unit has finished with the robot, which stays armed."""
@@ -36,8 +42,8 @@ class PhysicalRobot(MovingRobot):
             self._hold()
 
     def abandon(self) -> None:
-        """The unit's runner has gone without a word."""
-        if self._fence is not None and not self._voided:
+        """Disarm the robot, because its runner disconnected without releasing it."""
+        if self._fence is not None and not self._revoked:
             self.stop("its unit was killed")
         self.release()
 
@@ -54,18 +60,19 @@ class PhysicalRobot(MovingRobot):
         return self._begin(task, seed, file.tasks[task], self._rig.profile, []).about
 
     def confirm(self, success: bool | None) -> None:
+        """Take a person's answer: that the scene is set (None), or whether the task succeeded."""
         if self.question is None:
             raise RobotError("the robot is not waiting for a confirmation")
         if self._wants_verdict != (success is not None):
             raise RobotError(f"that answers another question; {self.question}")
         self._verdict, self.question = success, None
-        self._announce()
+        self._publish_status()
 
     def shut_down(self) -> None:
         """Park and disconnect. An arm that may not move is left holding, with its torque on."""
         if self.disarmed or self._fence is not None:
             return
-        self._voided = None
+        self._revoked = None
         with contextlib.suppress(RobotStopped):
             self._travel("park", self._rig.file.pose("park"))
             self.disarmed, self._connected = "it is parked", False
@@ -77,9 +84,9 @@ class PhysicalRobot(MovingRobot):
         super().fail(fault)
         self.stop(str(fault))
 
-    def _judge(self, running: Running) -> bool:
+    def _judge(self, running: ServedEpisode) -> bool:
         task, rig = running.about.task, self._rig
-        self._permit()
+        self._require_permission()
         if self._moving:
             self._hold()
         if rig.judge is None:
@@ -92,21 +99,26 @@ class PhysicalRobot(MovingRobot):
         return bool(verdict)
 
     def _ask(self, what: str, *, verdict: bool) -> None:
-        advice = self._advice("confirm") + (" --success (or --failure)" if verdict else "")
+        """Ask a person to do something, and wait for `confirm` or a stop."""
+        advice = self._command_hint("confirm") + (" --success (or --failure)" if verdict else "")
         self.question = f"robot {self._rig.profile.name} needs a person to {what}; then, {advice}"
         self._wants_verdict = verdict
         log.info(self.question)
         try:
-            self._announce()
-            while self.question and not self._voided:
+            self._publish_status()
+            while self.question and not self._revoked:
                 self.lock.wait()
         finally:
             self.question = None
-            self._announce()
-        self._permit()
+            self._publish_status()
+        self._require_permission()
 
     def _call_lab(self, function: Callable[..., object], *arguments: object) -> object:
-        """It may take long, so a stop is let in meanwhile, but not another unit."""
+        """Call the lab's reset or judge function.
+
+        It may be slow, so `lock` is released to let a stop through. `take` keeps other units
+        waiting meanwhile.
+        """
         self._in_lab_code = True
         self.lock.release()
         try:
@@ -114,5 +126,5 @@ class PhysicalRobot(MovingRobot):
         finally:
             self.lock.acquire()
             self._in_lab_code = False
-        self._permit()
+        self._require_permission()
         return result

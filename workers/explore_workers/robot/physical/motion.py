@@ -1,4 +1,8 @@
-"""When a physical robot may move: only while it is armed, and under a unit's lease."""
+"""The rules for moving a physical robot: only while it is armed, and under a unit's lease.
+
+To *hold* is to send the arm its measured pose, so that it stops with its torque on. An arm is
+*unheld* if a hold may not have reached it, so that it may still be moving.
+"""
 
 import contextlib
 import logging
@@ -35,7 +39,10 @@ log = logging.getLogger("explore_cluster.robot")
 
 
 class MovingRobot(ServedRobot):
-    """Every wait here lets go of `lock`, so that a stop is never kept waiting."""
+    """A physical robot's arming, stopping and pacing of commands.
+
+    Every wait here releases `lock`, so that a stop is never kept waiting.
+    """
 
     def __init__(self, rig: Rig, sidecar_channel: SidecarChannel) -> None:
         super().__init__(rig)
@@ -56,16 +63,16 @@ class MovingRobot(ServedRobot):
         self._unheld: str | None = None
         """Why the hold of the last stop did not reach the arm, if it did not."""
         self._fence: int | None = None
-        self._voided: str | None = None
+        self._revoked: str | None = None
         """Why the unit that has the robot may no longer move it. Arming does not clear this."""
         self.question: str | None = None
         self.disarmed: str | None = "its node has just started"
         with contextlib.suppress(FileNotFoundError):
             self.disarmed = self._last_stop.read_text(encoding="utf-8")
-        self._announce()
+        self._publish_status()
 
     def arm(self) -> None:
-        """The hardware is first touched here, because connecting can drop an arm's torque."""
+        """Allow motion. It connects only now, because connecting can drop an arm's torque."""
         if not self.disarmed:
             return
         try:
@@ -83,10 +90,13 @@ class MovingRobot(ServedRobot):
         self._last_stop.unlink(missing_ok=True)
         self.disarmed = self._unheld = None
         log.info("armed")
-        self._announce()
+        self._publish_status()
 
     def forbid_motion(self, reason: str) -> None:
-        """Call it before a stop waits for `lock`, which a tick might be given first."""
+        """Block commands at once. A stop calls this before it waits for `lock`.
+
+        Otherwise a tick could get the lock first, and move the arm.
+        """
         self._pending_stop = reason
         self.stops_ordered += 1
 
@@ -94,21 +104,24 @@ class MovingRobot(ServedRobot):
         """Hold the position, with the torque on, and disarm."""
         if self.disarmed:
             return
-        self.disarmed = self._voided = reason
+        self.disarmed = self._revoked = reason
         self._try_to_hold()
         if self._unheld:
             self.disarmed += f", and {self._unheld}"
         self._moving = False
         self.fail(RobotStopped(f"the robot was disarmed: {reason}"))
         try:
-            self._announce()
+            self._publish_status()
             write_atomically(self._last_stop, self.disarmed.encode(errors="replace"))
         except OSError as error:  # The arm is held all the same.
             log.warning("the stop could not be recorded", extra={"cause": describe(error)})
         log.warning("disarmed", extra={"reason": self.disarmed})
 
     def stop_on_order(self, reason: str) -> None:
-        """A person must not be told that an arm has stopped, when it may not have."""
+        """Stop at an operator's request. Raises `RobotFault` if the arm could not be held.
+
+        A person must not be told that an arm has stopped, when it may not have.
+        """
         self._pending_stop = None
         if not self.disarmed:
             self.stop(reason)
@@ -122,7 +135,7 @@ class MovingRobot(ServedRobot):
         return super().tick(episode, step, command)
 
     def watch(self) -> None:
-        """Notice a lost lease, and ticks that have stopped. It never returns."""
+        """Loop for ever: disarm if the lease is lost, and hold if commands stop during a motion."""
         while True:
             time.sleep(self._period / 2)
             with self.lock:
@@ -140,21 +153,22 @@ class MovingRobot(ServedRobot):
 
     def _check_lease(self) -> None:
         if self._fence is not None and not self._holds_lease(self._fence):
-            voided, self._fence = self._voided, None
+            voided, self._fence = self._revoked, None
             if not voided:
                 self.stop("its unit's lease ended")
 
-    def _permit(self) -> None:
+    def _require_permission(self) -> None:
+        """Carry out a pending stop, and raise `RobotStopped` if the unit may no longer move."""
         if self._pending_stop:
             self.stop(self._pending_stop)
         self._check_lease()
-        if self._voided:
-            raise RobotStopped(f"the robot was disarmed: {self._voided}")
+        if self._revoked:
+            raise RobotStopped(f"the robot was disarmed: {self._revoked}")
 
     def _await_period(self) -> None:
-        while (early := self._due - time.monotonic()) > 0 and not self._voided:
+        while (early := self._due - time.monotonic()) > 0 and not self._revoked:
             self.lock.wait(early)
-        self._permit()
+        self._require_permission()
 
     def _read(self) -> Vector:
         self._measured, self._measured_at = super()._read(), time.monotonic()
@@ -162,19 +176,19 @@ class MovingRobot(ServedRobot):
 
     def _send(self, command: Vector, pose: Vector | None = None) -> Vector:
         pose = pose or self._read()
-        self._permit()  # A stop may have come during a slow read.
+        self._require_permission()  # A stop may have come during a slow read.
         return self._command(command, pose)
 
     def _command(self, command: Vector, pose: Vector) -> Vector:
         applied = super()._send(command, pose)
         now = time.monotonic()
-        # Keep the beat through small delays, but never hurry to make up for a long one.
+        # Keep to the tick rate through small delays, but never speed up to make up for a long one.
         self._due = max(self._due, now - self._period / 2) + self._period
         self._sent, self._moving = command, True
         return applied
 
     def _hold(self, pose: Vector | None = None) -> None:
-        """Send the measured joints. A gripper keeps its target, and so what it has grasped."""
+        """Send the measured joints. A gripper keeps its target, so as not to drop its load."""
         pose, profile = pose or self._read(), self._rig.profile
         command = []
         for (_, joints, _), (_, _, gripper) in zip(
@@ -191,6 +205,7 @@ class MovingRobot(ServedRobot):
             self._latest.progress.last = command
 
     def _try_to_hold(self) -> None:
+        """Hold, with retries. On failure, set `_unheld`, and send the last pose if it is recent."""
         for _ in range(_HOLD_TRIES):
             try:
                 self._hold()
@@ -233,17 +248,18 @@ class MovingRobot(ServedRobot):
                 problem = str(rejection)
                 break
         self.stop(f"on its way to {name}, {problem}")
-        self._permit()
+        self._require_permission()
 
-    def _advice(self, verb: str) -> str:
+    def _command_hint(self, verb: str) -> str:
         return (
             f"on its machine, run: explore-cluster robot {verb} {shlex.quote(str(self._rig.path))}"
         )
 
-    def _announce(self) -> None:
+    def _publish_status(self) -> None:
+        """Wake waiting threads, and tell the node what, if anything, a person must do."""
         name, wait = self._rig.profile.name, self.question
         if self.disarmed:
-            wait = f"robot {name} is disarmed: {self.disarmed}; {self._advice('arm')}"
+            wait = f"robot {name} is disarmed: {self.disarmed}; {self._command_hint('arm')}"
         with self.lock:
             self.lock.notify_all()
         self._sidecar_channel.post_wait(wait)

@@ -1,4 +1,4 @@
-"""What a robot's node, and the people at its machine, ask of its server.
+"""Commands to a robot's server, such as arm and stop, from its node or from an operator.
 
 `robot stop` imports this module, so it must not import numpy or pydantic.
 """

@@ -1,4 +1,4 @@
-"""Where a physical robot's server keeps its socket and its files, on its own machine."""
+"""A physical robot's state folder: its server's socket, lock and marker files."""
 
 import contextlib
 import os
@@ -16,7 +16,10 @@ LOCK = "lock"
 LAST_STOP = "last-stop"
 """Why the robot was last disarmed."""
 UNHELD = "unheld"
-"""Exists from an arming until the arm is held or parked, and so outlasts a server that dies."""
+"""Created on arming, and removed once the arm is held or parked.
+
+If it is there after the server has died, the arm may still be moving.
+"""
 
 
 def robots_folder() -> Path:
@@ -24,7 +27,7 @@ def robots_folder() -> Path:
 
 
 def state_folder(name: str) -> Path:
-    """It may not exist. Reaching a robot writes nothing, so that a full disk cannot prevent it."""
+    """A robot's folder. It is not created here, so that a full disk cannot prevent a stop."""
     return robots_folder() / as_file_name(name)
 
 
@@ -34,7 +37,7 @@ def server_lock(name: str) -> Path:
 
 
 def listen(folder: Path) -> socket.socket:
-    """Call it with the server's lock held. Only this user can reach the socket."""
+    """Open the server's socket, which only this user can reach. Hold the server's lock first."""
     folder.chmod(0o700)
     listener = socket.socket(socket.AF_UNIX)
     with _socket_path(folder) as path:
@@ -61,7 +64,7 @@ def connect(folder: Path, timeout: float | None = None) -> socket.socket | None:
 
 @contextlib.contextmanager
 def _socket_path(folder: Path) -> Iterator[str]:
-    """A socket's path may have only about 100 bytes, so it goes through a descriptor."""
+    """A short path to the socket, through /proc/self/fd. A socket's path has about 100 bytes."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         yield f"/proc/self/fd/{descriptor}/{SOCKET}"

@@ -201,7 +201,7 @@ class ProfileFile(Options):
         return Arm(name, [j.name for j in arm.joints], limits, workspace, arm.gripper is not None)
 
     def _scales(self) -> list[tuple[str, float, float]]:
-        """For each motor, its reading at our 0, and how much that grows by at our 1."""
+        """Each motor's name, offset and scale, where reading = offset + scale × our value."""
         return [
             (motor.name, motor.closed, motor.open - motor.closed)
             if isinstance(motor, Gripper)

@@ -1,4 +1,4 @@
-"""All that a profile names, loaded: the lab's driver in our units, its kinematics and its code."""
+"""A lab's robot, loaded from its profile: the driver, kinematics, and reset and judge functions."""
 
 import math
 import sys
@@ -39,7 +39,10 @@ class Hardware(Protocol):
 
 
 class Rig:
-    """Loading it touches no hardware. Raises `BadSetup` or `InputError`."""
+    """A loaded profile. It acts as the server's `Driver`, converting the lab's units to ours.
+
+    Constructing it touches no hardware, and raises `BadSetup` or `InputError` for a bad profile.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = path.absolute()

@@ -24,24 +24,26 @@ from explore_workers.robot.errors import BadSetup, RobotError, RobotStopped
 from explore_workers.robot.physical.episodes import PhysicalRobot
 from explore_workers.robot.physical.place import SOCKET, listen, server_lock, state_folder
 from explore_workers.robot.physical.rig import Rig
-from explore_workers.robot.server.serving import RUNNER_CALLS, Request, RunnerPeer, refusal
+from explore_workers.robot.server.connections import RUNNER_CALLS, Request, RunnerPeer, refusal
 
 _OPEN_CALLS = frozenset({"arm", "stop", "confirm", "shut_down", "take"})
 _SOCKET_CHECK_SECONDS = 0.1
 
 
-class _Tenancy:
-    """Whose the robot is."""
+class _Ownership:
+    """Which connection has taken the robot, if any. All connections share one of these."""
 
     peer: "_LocalPeer | None" = None
 
 
 class _LocalPeer(RunnerPeer):
-    """An operator's connection, which becomes the runner's if it takes the robot."""
+    """A connection to the server's socket. It has only `_OPEN_CALLS` until it takes the robot."""
 
-    def __init__(self, robot: PhysicalRobot, connection: socket.socket, tenancy: _Tenancy) -> None:
+    def __init__(
+        self, robot: PhysicalRobot, connection: socket.socket, ownership: _Ownership
+    ) -> None:
         super().__init__(robot, connection, RUNNER_CALLS | _OPEN_CALLS)
-        self._physical, self._tenancy = robot, tenancy
+        self._physical, self._ownership = robot, ownership
         self._calls |= {"take": self._take, "release": self._release, "stop": robot.stop_on_order}
         self._stops_before_request = 0
 
@@ -50,8 +52,8 @@ class _LocalPeer(RunnerPeer):
             super().serve()
         finally:  # A driver's `sys.exit` ends this thread too.
             with self._physical.lock:
-                if self._tenancy.peer is self:
-                    self._tenancy.peer = None
+                if self._ownership.peer is self:
+                    self._ownership.peer = None
                     self._physical.abandon()
 
     def _on_arrival(self, text: bytearray) -> None:
@@ -62,19 +64,19 @@ class _LocalPeer(RunnerPeer):
                 self._physical.forbid_motion(str(request.arguments.get("reason")))
 
     def _admit(self, call: str) -> None:
-        if call not in _OPEN_CALLS and self._tenancy.peer is not self:
+        if call not in _OPEN_CALLS and self._ownership.peer is not self:
             raise RobotStopped("this connection does not have the robot")
         if call == "arm" and self._physical.stops_ordered != self._stops_before_request:
             raise RobotError("the robot stays disarmed: it was stopped while this order waited")
 
     def _take(self, fence: int) -> None:
         self._physical.take(fence)
-        if self._tenancy.peer:
-            self._tenancy.peer._detach()
-        self._tenancy.peer = self
+        if self._ownership.peer:
+            self._ownership.peer._detach()
+        self._ownership.peer = self
 
     def _release(self) -> None:
-        self._tenancy.peer = None
+        self._ownership.peer = None
         self._detach()
         self._physical.release()
 
@@ -109,16 +111,17 @@ class _Listener:
 
 
 def _serve(robot: PhysicalRobot, listener: _Listener) -> NoReturn:
-    tenancy, reason = _Tenancy(), "its node ended without draining"
+    ownership, reason = _Ownership(), "its node ended without draining"
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     threading.Thread(target=robot.watch, daemon=True).start()
     try:
         while True:
-            peer = _LocalPeer(robot, listener.accept(), tenancy)
+            peer = _LocalPeer(robot, listener.accept(), ownership)
             threading.Thread(target=peer.serve, daemon=True).start()
     finally:
         try:
-            signal.signal(signal.SIGTERM, signal.SIG_IGN)  # A second one would cut the hold short.
+            # A second SIGTERM would interrupt the hold.
+            signal.signal(signal.SIGTERM, signal.SIG_IGN)
             robot.forbid_motion(reason)
             robot.lock.acquire()
             robot.stop(reason)

@@ -1,4 +1,7 @@
-"""A robot's server, as its node sees it. It is no child of Celery, and so outlives a restart."""
+"""Starting, watching and stopping a robot's server from its node.
+
+The server is not a child of Celery, so it keeps running when the node restarts Celery.
+"""
 
 import logging
 import socket

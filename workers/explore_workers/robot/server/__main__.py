@@ -11,7 +11,7 @@ from explore_cluster.base.errors import InputError, describe
 from explore_workers.robot import wire
 from explore_workers.robot.drivers import load_driver
 from explore_workers.robot.errors import BadSetup
-from explore_workers.robot.server.serving import RunnerPeer, refusal
+from explore_workers.robot.server.connections import RunnerPeer, refusal
 from explore_workers.robot.server.simulated import SimulatedRobot
 
 

@@ -1,4 +1,4 @@
-"""What every robot's server does: it keeps the episode, and passes commands through the shield."""
+"""`ServedRobot`, the base of simulated and physical robots: episode state, and the shield."""
 
 import math
 import secrets
@@ -37,7 +37,7 @@ _SAME_TARGET = 1e-4
 
 @dataclass
 class Progress:
-    """What ticks change, and so what a snapshot holds besides the simulator's own state."""
+    """The part of an episode that ticks change. A snapshot holds it, with the simulator's state."""
 
     step: int = 0
     last: Vector | None = None
@@ -45,8 +45,8 @@ class Progress:
 
 
 @dataclass
-class Running:
-    """An episode, as only the server sees it."""
+class ServedEpisode:
+    """The server's private state of one episode. Clients see only `about`."""
 
     about: Episode
     start: Vector
@@ -68,7 +68,10 @@ class Running:
 
 
 class ServedRobot:
-    """The public methods are the calls that `serving` offers. It holds `lock` during each."""
+    """A robot in its server. Clients call its public methods through `connections`.
+
+    The connection holds `lock` during each call.
+    """
 
     _shield: Shield
 
@@ -76,7 +79,7 @@ class ServedRobot:
         self.lock = threading.Condition()
         self._driver = driver
         self._kinematics: Kinematics | None = None
-        self._latest: Running | None = None
+        self._latest: ServedEpisode | None = None
 
     def episode(self) -> Episode:
         return self._running.about
@@ -150,7 +153,7 @@ class ServedRobot:
             self._latest.fault = fault
 
     @property
-    def _running(self) -> Running:
+    def _running(self) -> ServedEpisode:
         if self._latest is None:
             raise RobotError("there is no episode; the robot has not been reset")
         if fault := self._latest.fault:
@@ -164,19 +167,20 @@ class ServedRobot:
         return self._kinematics
 
     def _equip(self, profile: Profile, kinematics: Kinematics | None) -> None:
+        """Set the kinematics and the shield."""
         self._kinematics = kinematics
         self._shield = getattr(self._driver, "shield", None) or shield_for(profile, kinematics)
 
     def _begin(
         self, task: str, seed: int, instruction: str, profile: Profile, privileges: list[Privilege]
-    ) -> Running:
+    ) -> ServedEpisode:
         self._shield.reset()
         name, solves = secrets.token_hex(8), self._kinematics is not None
         about = Episode(name, task, seed, instruction, profile, solves, privileges)
-        self._latest = Running(about, self._read())
+        self._latest = ServedEpisode(about, self._read())
         return self._latest
 
-    def _advance(self, running: Running, command: Vector) -> None:
+    def _advance(self, running: ServedEpisode, command: Vector) -> None:
         if running.ended:
             raise EpisodeEnded(f"the episode ended at step {running.progress.step}")
         applied = self._send(command)
@@ -193,7 +197,8 @@ class ServedRobot:
     def _read(self) -> Vector:
         return [float(number) for number in self._driver.read()]
 
-    def _judge(self, running: Running) -> bool:
+    def _judge(self, running: ServedEpisode) -> bool:
+        """Whether the episode succeeded."""
         raise NotImplementedError
 
     def _arm(self, name: str | None, joints: Vector | None) -> Arm:
@@ -216,6 +221,7 @@ class ServedRobot:
 
 
 def _changes(profile: Profile, command: Vector, applied: Sequence[float]) -> str | None:
+    """Describe where the driver applied other targets than it was sent, if it did."""
     changes = [
         f"{name} was sent to {got:.4f}, not {asked:.4f}"
         for name, asked, got in zip(profile.columns, command, applied, strict=True)

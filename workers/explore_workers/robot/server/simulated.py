@@ -1,4 +1,4 @@
-"""A simulator's server, which can also go back in time and see what no camera can."""
+"""`SimulatedRobot`, which adds snapshots, rollouts and privileged reads of a simulator's state."""
 
 import base64
 import copy
@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field, ValidationError
 from explore_cluster.kinds.episodes.names import Privilege
 from explore_workers.robot.drivers import Simulator
 from explore_workers.robot.errors import BadSetup, EpisodeEnded, RobotError, ShieldRejected
-from explore_workers.robot.server.robot import Progress, Running, Seed, ServedRobot
+from explore_workers.robot.server.robot import Progress, Seed, ServedEpisode, ServedRobot
 from explore_workers.robot.values import (
     Advice,
     Episode,
@@ -93,17 +93,17 @@ class SimulatedRobot(ServedRobot):
         self._go_back(running, *before)
         return prediction
 
-    def _go_back(self, running: Running, simulator: bytes, progress: Progress) -> None:
+    def _go_back(self, running: ServedEpisode, simulator: bytes, progress: Progress) -> None:
         self._simulator.restore(simulator)
         self._shield.reset(progress.last)
         running.progress, running.clamped = progress, None
 
-    def _advance(self, running: Running, command: Vector) -> None:
+    def _advance(self, running: ServedEpisode, command: Vector) -> None:
         super()._advance(running, command)
         if running.progress.first_success_step is None and self._simulator.succeeded():
             running.progress.first_success_step = running.progress.step
 
-    def _judge(self, running: Running) -> bool:
+    def _judge(self, running: ServedEpisode) -> bool:
         return running.progress.first_success_step is not None
 
     def _offered(self, wanted: list[Privilege]) -> list[Privilege]:
@@ -113,5 +113,5 @@ class SimulatedRobot(ServedRobot):
     def _service(self, name: Privilege) -> Any:
         if not self._offered([name]):
             raise RobotError(f"the simulator {self.episode().profile.name} has no {name}")
-        self.episode()  # It refuses before a reset, and after a fault.
+        self.episode()  # Called only to raise before a reset, or after a fault.
         return getattr(self._simulator, name)

@@ -1,5 +1,6 @@
-"""What a program finds in an episode's kernel. It needs only the standard library and numpy.
+"""The skills, guards and events that a program uses in an episode. They run in the sandbox.
 
-The program shares the process, so nothing here confines it. That is the work of the sandbox, of
-the robot's server and of the runner, which believes nothing that is reported from here.
+They need only the standard library and numpy. The program shares their process, so nothing here
+confines it. That is done by the sandbox, the robot's server, and the runner, which trusts nothing
+reported from here.
 """

@@ -13,6 +13,8 @@ _PARTS = ("position", "orientation", "joints", "gripper", "arm")
 
 
 class Body:
+    """Caches the robot's latest state, and builds whole commands from changes to one arm."""
+
     def __init__(self, robot: Robot) -> None:
         self._robot, self.episode, self.state = robot, robot.episode(), robot.state()
         self.profile = self.episode.profile
@@ -21,7 +23,7 @@ class Body:
         self._stride = self.profile.max_joint_step / 3
 
     def refresh(self) -> None:
-        """A physical robot may have settled, or been pushed, since the last tick."""
+        """Read the state again: a physical robot may have settled or been pushed since."""
         self.state = self._robot.state()
 
     def tick(self, command: Vector) -> State:
@@ -39,7 +41,7 @@ class Body:
         raise ValueError(f"give arm= one of: {', '.join(arm.name for arm in arms)}")
 
     def hand(self, name: str | None) -> Hand:
-        """As measured."""
+        """An arm's measured hand pose."""
         hand = self.state.arms[self.arm(name).name].hand
         if hand is None:
             raise ValueError("this robot has no kinematics, so its hand's position is not known")
@@ -55,7 +57,7 @@ class Body:
         return self._robot.fk(self.target(name)[0], arm=self.arm(name).name)
 
     def measured(self, gripper: float | None = None) -> Vector:
-        """A command to stay as measured. A gripper keeps its target, and so its grip."""
+        """A command to stay at the measured joints. A gripper keeps its target, and so its grip."""
         command: Vector = []
         for arm, _, grip in self.profile.split(self.state.target):
             command += self.state.arms[arm.name].joints
@@ -92,7 +94,7 @@ class Body:
         return command
 
     def read_action(self, action: Any) -> Vector:
-        """A whole command goes to the shield as it is. A dict names the parts to change."""
+        """Turn an action into a command. A list is used as it is; a dict names parts to change."""
         if not isinstance(action, Mapping):
             return [float(number) for number in action]
         if unknown := [name for name in action if name not in _PARTS]:

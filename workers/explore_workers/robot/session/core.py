@@ -1,4 +1,8 @@
-"""Bounded executions, and what becomes of the events that they end in."""
+"""`Session`, which runs motions tick by tick, with their guards, and handles their events.
+
+An *execution* is one run of a motion. It has a time limit, and ends in exactly one event. An
+unplanned event with no handler *escalates*: it ends the cell, and the model is told.
+"""
 
 import contextlib
 import dataclasses
@@ -28,13 +32,15 @@ _OPENING_SECONDS = 0.3
 
 Predicate = Callable[[Signals], Any]
 Motion = Iterator[Vector]
-"""It yields a command for each tick, and returns when it is complete or raises `Ending`."""
+"""A motion yields one command a tick. It returns when complete, or raises `Ending`."""
 
 
 @dataclass(frozen=True)
 class Guard:
+    """A condition that is checked before every tick, and what to do when it is met."""
+
     fires: Callable[[Signals], str | None]
-    """Says why, if it does."""
+    """Returns the reason if the guard fires, and otherwise None."""
     action: Literal["stop", "hold", "open_gripper"]
     kind: str = events.GUARD_TRIGGERED
 
@@ -53,8 +59,8 @@ class Setup:
 
 
 @dataclass(frozen=True)
-class Call:
-    """A call of a skill."""
+class SkillCall:
+    """A call of a skill that is in progress, as its trace will describe it."""
 
     skill: str
     parameters: str
@@ -62,12 +68,14 @@ class Call:
 
 
 class Session:
+    """The state that an episode's skills share: the robot, guards, handlers and running skills."""
+
     def __init__(self, robot: Robot, setup: Setup) -> None:
         self.robot, self.setup, self.body = robot, setup, Body(robot)
         self.limiter = Limiter()
         self.guards: dict[str, Guard] = {}
         self.handlers: dict[str, Callable[[Event], Any]] = {}
-        self.calls: list[Call] = []
+        self.calls: list[SkillCall] = []
         """The skills that are running, outermost first."""
         self._handling: set[str] = set()
         self._ending: tuple[cell.Status, str | None] | None = None
@@ -78,7 +86,7 @@ class Session:
         return Signals(self.body.state, self.body.rate_hz, scene)
 
     def scene(self) -> Scene:
-        with self.limiter.sheltered():
+        with self.limiter.uninterrupted():
             return self.robot.scene()
 
     def execute(
@@ -155,7 +163,7 @@ class Session:
         raise AssertionError
 
     def _try_guards(self) -> str | None:
-        """The name of the guard that holds this tick, if one does."""
+        """Check the guards. Raises `Ending` if one stops the motion; names one that pauses it."""
         for name, guard in self.guards.items():
             why = self.limiter.run(name, functools.partial(guard.fires, self.signals()))
             if why is None:
@@ -189,12 +197,16 @@ class Session:
             raise Ending(events.BLOCKED, f"the robot clamped a command: {state.clamped}", "robot")
 
     def _brake(self) -> None:
-        """An arm that was cut short would go on to its last target, or keep pushing towards it."""
+        """Send the measured pose, or an interrupted arm would push on towards its last target."""
         with contextlib.suppress(Ending):
             self._tick(self.body.measured())
 
     def _handle(self, event: Event) -> bool:
-        """A handler is not given the events of its own kind that its own motions end in."""
+        """Call the event's handler, and return whether the program may go on.
+
+        A handler is never re-entered: an event of its kind, from a motion that it makes, is
+        unhandled.
+        """
         handler = self.handlers.get(event.kind)
         if handler is None or event.kind in self._handling:
             return False

@@ -1,4 +1,4 @@
-"""How an execution ends."""
+"""The events that a motion can end in, and the trace that it returns."""
 
 from dataclasses import dataclass
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from explore_workers.kernel import cell
-from explore_workers.kernel.inside.seeding import seed_everything
+from explore_workers.kernel.inside.random_seeds import seed_everything
 from explore_workers.robot.client import Robot
 from explore_workers.robot.session import events
 from explore_workers.robot.session.core import Session, Setup
@@ -27,7 +27,11 @@ def namespace(
     guard_files: dict[str, str],
     **setup: Any,
 ) -> dict[str, Any]:
-    """The reply's `state` has the prompt's `api`, the `skills`, and why others were `dropped`."""
+    """Build an episode's names: the built-in skills and the library's, as far as the rung allows.
+
+    The reply's `state` gets `api` (the skills' text for the prompt), `skills` (their names) and
+    `dropped` (why each other skill was left out).
+    """
     session = Session(Robot(cell.sockets["robot"]), Setup(**setup))
     seed_everything(seed)
     cell.after_each.append(session.close_cell)
@@ -70,6 +74,7 @@ def _run(path: str, source: str, names: dict[str, Any]) -> None:
 
 
 def _why_not(declared: Skill, session: Session, rung: str, listed: list[str] | None) -> str | None:
+    """Why the model is not given this skill, or None if it is."""
     if missing := declared.lacks(session):
         return f"it needs {' and '.join(missing)}"
     if declared.layer not in LAYERS[rung]:

@@ -28,10 +28,12 @@ class _Breach(BaseException):
     """Unwinds a call that broke a limit. `except Exception` lets it pass."""
 
 
-class _Call:
+class _LimitedCall:
+    """The time used by one call of a guard or controller, and the limit it broke, if any."""
+
     def __init__(self) -> None:
         self.breach: str | None = None
-        self.sheltered = False
+        self.uninterrupted = False
         self._processor, self.clock, self.waits = time.thread_time(), time.monotonic(), _waits()
 
     def check_time(self) -> None:
@@ -46,10 +48,10 @@ class _Call:
 
 
 class Limiter:
-    """A process needs only one, as an audit hook cannot be removed."""
+    """Runs functions under these limits. Make one a process: its audit hook cannot be removed."""
 
     def __init__(self) -> None:
-        self._call: _Call | None = None
+        self._call: _LimitedCall | None = None
         sys.addaudithook(self._audit)
 
     @property
@@ -57,13 +59,13 @@ class Limiter:
         return self._call is not None
 
     def run(self, source: str, function: Callable[[], Result]) -> Result:
-        """What the function returns, or else a REACTIVE_FAULT, even if it caught the breach."""
+        """Return `function()`. An error or a broken limit, even if caught, is a REACTIVE_FAULT."""
         signal.signal(signal.SIGALRM, self._on_alarm)
-        gc.disable()  # A collection is for all the program's garbage.
-        call = self._call = _Call()
+        gc.disable()  # A collection would charge this call for the whole program's garbage.
+        call = self._call = _LimitedCall()
         try:
             try:
-                # It repeats, because a loop with a bare `except` survives the first.
+                # The timer repeats, because a loop with a bare `except` survives one alarm.
                 signal.setitimer(signal.ITIMER_REAL, LIMIT_SECONDS, _RECHECK_SECONDS)
                 result = function()
                 call.check_time()
@@ -79,23 +81,23 @@ class Limiter:
         return result
 
     @contextlib.contextmanager
-    def sheltered(self) -> Iterator[None]:
-        """For a request to the robot: an interrupted one would close the connection."""
+    def uninterrupted(self) -> Iterator[None]:
+        """Pause the time limit during a robot request: interrupting one closes the connection."""
         call = self._call
         if call is None:
             yield
             return
-        call.sheltered, clock, waits = True, time.monotonic(), _waits()
+        call.uninterrupted, clock, waits = True, time.monotonic(), _waits()
         try:
             yield
         finally:
             call.clock += time.monotonic() - clock
             call.waits += _waits() - waits
-            call.sheltered = False
+            call.uninterrupted = False
         call.check_time()
 
     def _on_alarm(self, *_: object) -> None:
-        if self._call and not self._call.sheltered:
+        if self._call and not self._call.uninterrupted:
             self._call.check_time()
 
     def _audit(self, event: str, _: object) -> None:
@@ -104,7 +106,7 @@ class Limiter:
 
 
 def taking_one(function: Callable[..., Any], what: str) -> Callable[[Any], Any]:
-    """A program's function, which need not accept the one argument that it is offered."""
+    """Wrap a program's function to take one argument, which is dropped if it accepts none."""
     if not callable(function):
         raise TypeError(f"{what} must be a function, not {function!r:.60}")
     try:
@@ -117,4 +119,5 @@ def taking_one(function: Callable[..., Any], what: str) -> Callable[[Any], Any]:
 
 
 def _waits() -> int:
+    """The number of voluntary context switches so far, which grows when we sleep or block."""
     return resource.getrusage(resource.RUSAGE_SELF).ru_nvcsw

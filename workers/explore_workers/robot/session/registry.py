@@ -11,7 +11,7 @@ import numpy as np
 
 from explore_cluster.base.errors import describe
 from explore_workers.robot.errors import RobotFault
-from explore_workers.robot.session.core import Call, Session
+from explore_workers.robot.session.core import Session, SkillCall
 from explore_workers.robot.session.events import MAX_NAME, SKILL_ERROR, Ending
 from explore_workers.robot.session.rungs import Layer
 
@@ -38,6 +38,7 @@ class Skill:
         return self.function.__name__[:MAX_NAME]
 
     def lacks(self, session: Session) -> list[str]:
+        """The services and robot features that the skill needs and this session does not have."""
         missing = self.services.difference(session.setup.services)
         return sorted(missing | (self.embodiment - _embodiment_of(session)))
 
@@ -70,7 +71,7 @@ class Registry:
 
 BUILT_IN = Registry()
 skill = BUILT_IN.skill
-"""A built-in skill takes the session first."""
+"""Declares a built-in skill, whose first parameter is the session."""
 
 
 def bind(declared: Skill, session: Session, *, built_in: bool) -> Callable[..., Any]:
@@ -90,7 +91,9 @@ def bind(declared: Skill, session: Session, *, built_in: bool) -> Callable[..., 
             signature.bind(*given, **named)
         except TypeError as error:
             raise TypeError(f"{heading(call)}: {error}") from None
-        session.calls.append(Call(declared.name, _shown(given, named), session.body.state.step))
+        session.calls.append(
+            SkillCall(declared.name, _shown(given, named), session.body.state.step)
+        )
         try:
             session.body.refresh()
             return function(*given, **named)
@@ -135,7 +138,7 @@ def _shown(given: tuple[Any, ...], named: dict[str, Any]) -> str:
 
 
 def _brief(value: Any) -> str:
-    """The same in every process, as a function's address is not."""
+    """A short text for an argument. It has no memory address, so that traces are repeatable."""
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     if isinstance(value, list | tuple):

@@ -1,4 +1,7 @@
-"""How much a model is given. Each skill belongs to one layer, and a rung is a set of layers."""
+"""The `rung` option, R0 to R4, which sets the skills that a model is given.
+
+Each skill belongs to one layer, and a rung is a set of layers.
+"""
 
 from typing import Literal
 
@@ -14,5 +17,5 @@ LAYERS: dict[str, tuple[Layer, ...]] = {
 
 
 def allows_programs(rung: str) -> bool:
-    """If not, each turn is one call with literal arguments."""
+    """Whether a turn may be a whole program, and not only one call with literal arguments."""
     return "analytic" in LAYERS[rung]

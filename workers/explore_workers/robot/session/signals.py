@@ -58,7 +58,7 @@ class Signals:
 
     @functools.cached_property
     def _scene(self) -> dict[str, Any]:
-        """Read only when it is asked for, because the result then says that it was privileged."""
+        """The simulator's scene. Read lazily, because a read is recorded as a privilege used."""
         assert self._read_scene
         scene = self._read_scene()
         return {

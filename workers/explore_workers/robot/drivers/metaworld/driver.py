@@ -48,7 +48,7 @@ log = logging.getLogger(__name__)
 
 
 class MetaWorld:
-    """The gripper is driven by force: below 0.5 it closes, and the lower the harder."""
+    """A `Simulator`. Its gripper is driven by force: below 0.5 it closes, harder if lower."""
 
     profile: Profile
     kinematics: Kinematics | None
@@ -115,7 +115,11 @@ class MetaWorld:
         )
 
     def expert(self) -> Advice:
-        """The expert's action moves the last target, as natively it moves the end of the weld."""
+        """The scripted expert's next move.
+
+        Its action is an offset. Meta-World adds that to the point that drags the hand; we add it to
+        the hand's last target.
+        """
         assert self.kinematics
         world = self._world
         action = self._expert.get_action(self._observation.copy()).astype(float).clip(-1, 1)
@@ -168,7 +172,7 @@ class MetaWorld:
 
 
 def _name_parts(model: Any) -> list[str]:
-    """For each body, what contacts and segments call it. One with no name takes its parent's."""
+    """Each body's name in contacts and segmentations. An unnamed body takes its parent's name."""
     robot, names = set(arm_bodies(model)), list[str]()
     for body in range(model.nbody):
         name = model.body(body).name or names[model.body_parentid[body]]

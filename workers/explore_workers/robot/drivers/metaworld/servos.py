@@ -1,4 +1,8 @@
-"""Meta-World drags the hand by a weld. Here that is only for the reset, and servos take over."""
+"""Joint position servos for Meta-World's arm.
+
+Meta-World drags the hand with a weld constraint. We keep the weld for the reset, then turn it off
+and drive the joints with servos, as on a real arm.
+"""
 
 import copy
 import functools
@@ -20,7 +24,7 @@ _SERVO_GROUP = 1
 
 
 def make_environment(task: str, seed: int) -> Any:
-    """A task just after its reset. It is made afresh, because a reset leaves marks on its model."""
+    """A task's environment, just reset. It is made anew, because a reset modifies its model."""
     environment = _with_servos(task)()
     environment._set_task_called, environment.seeded_rand_vec = True, True
     environment._freeze_rand_vec = environment._partially_observable = False
@@ -44,6 +48,8 @@ def _with_servos(task: str) -> type:
 
 
 class _Servos:
+    """A mixin for Meta-World's environment classes, which adds the servos."""
+
     model: Any
     data: Any
     fullpath: str

@@ -48,7 +48,10 @@ def _served(session: Session, name: str) -> Motion:
 
 
 def _expert(session: Session) -> Motion:
-    """It stops when it has come to rest. To stop at success would give the outcome away."""
+    """Follow the scripted expert until the arm is at rest.
+
+    It does not stop at success, because that would reveal the outcome to the program.
+    """
     body = session.body
     recent = deque[list[float]](maxlen=body.ticks(_REST_SECONDS))
     while len(recent) != recent.maxlen or np.ptp(recent, axis=0).max() > _REST_RADIANS:

@@ -15,10 +15,11 @@ from explore_workers.robot.session.registry import skill
 from explore_workers.robot.values import Hand, Vector
 
 _SHORT_METRES, _SHORT_RADIANS = 0.01, 0.05
-# Going on from further behind than this would only push harder on whatever is in the way.
+# An arm that lags its target by more than this is blocked: going on would only push harder on the
+# obstacle.
 _STUCK_METRES, _STUCK_RADIANS = 0.1, 0.5
 _ARRIVED = 0.2
-"""The share of what counts as short, within which a motion does not wait to settle."""
+"""A motion has arrived, and stops settling, once its error is this share of `_SHORT_*`."""
 _SETTLING_SECONDS = 0.5
 _TURN_SPEED = 1.5
 _GRIPPER_RAMP_SECONDS = 0.7
@@ -110,7 +111,7 @@ def follow(
 def ik(session: Session, position: Any, orientation: Any = None, *, arm: str | None = None) -> Any:
     """The nearest that the hand can come: .joints, .position_error and .orientation_error."""
     place = vector(position, 3, "a position")
-    with session.limiter.sheltered():
+    with session.limiter.uninterrupted():
         return session.robot.ik(place, orientation, arm=arm)
 
 
@@ -118,7 +119,7 @@ def ik(session: Session, position: Any, orientation: Any = None, *, arm: str | N
 def fk(session: Session, joints: Any, *, arm: str | None = None) -> Hand:
     """The hand's .position and .orientation at these joint angles."""
     angles = vector(joints, len(session.body.arm(arm).joints), "joints")
-    with session.limiter.sheltered():
+    with session.limiter.uninterrupted():
         return session.robot.fk(angles, arm=arm)
 
 
@@ -155,7 +156,7 @@ def _sweep(body: Body, arm: str | None, goal: Vector, speed: float) -> Motion:
 
 
 def _settling(body: Body, distance: Callable[[], float], short: float, unit: str) -> Iterator[None]:
-    """One item for each tick that the arm is given to catch up."""
+    """Yield once a tick while the arm catches up. Raises BLOCKED if it ends over `short` away."""
     for _ in range(body.ticks(_SETTLING_SECONDS)):
         if distance() <= short * _ARRIVED:
             return
@@ -181,7 +182,7 @@ def _grip(body: Body, arm: str | None, wanted: float) -> Motion:
 
 
 def _eased(ticks: int) -> Iterator[float]:
-    """Shares of the way, up to 1, that start and end at rest."""
+    """The fraction of the way covered at each tick, up to 1, with a smooth start and stop."""
     return ((1 - math.cos(math.pi * tick / ticks)) / 2 for tick in range(1, ticks + 1))
 
 

@@ -1,4 +1,4 @@
-"""Measuring what a program has: its processes, their memory, and its files."""
+"""Measuring a program's processes, memory and files. The init process enforces limits with it."""
 
 import contextlib
 import os
@@ -7,7 +7,9 @@ from collections.abc import Iterable, Iterator
 _SMALLEST_FILE = 4096  # so that a great many empty files count for something
 
 
-class Process:
+class ProcessStat:
+    """A process's parent, process group and number of threads, from /proc."""
+
     def __init__(self, pid: int) -> None:
         descriptor = os.open(f"/proc/{pid}/stat", os.O_RDONLY)
         try:
@@ -17,35 +19,40 @@ class Process:
         self.parent, self.group, self.threads = int(fields[1]), int(fields[2]), int(fields[17])
 
 
-class Family:
-    """Our descendants. We adopt orphans, so no process can leave it."""
+class Descendants:
+    """Finds the init process's descendants. It is a subreaper, so orphans stay among them."""
 
     def __init__(self) -> None:
-        self._strangers: set[int] = set()
+        self._unrelated: set[int] = set()
 
-    def members(self) -> dict[int, Process]:
+    def members(self) -> dict[int, ProcessStat]:
         ours, present = os.getpid(), {int(n) for n in os.listdir("/proc") if n.isdigit()}  # noqa: PTH208
-        # Without a namespace the whole machine is listed, so each stranger is read only once.
-        self._strangers &= present
-        unplaced = {}
-        for pid in present - self._strangers - {ours}:
+        # Without a PID namespace, /proc lists the whole machine. Unrelated processes are
+        # remembered, so that each is read only once.
+        self._unrelated &= present
+        unclassified = {}
+        for pid in present - self._unrelated - {ours}:
             with contextlib.suppress(OSError, IndexError):
-                unplaced[pid] = Process(pid)
-        members: dict[int, Process] = {}
+                unclassified[pid] = ProcessStat(pid)
+        members: dict[int, ProcessStat] = {}
         before = None
-        while before != len(unplaced):
-            before = len(unplaced)
-            for pid, process in sorted(unplaced.items()):
+        while before != len(unclassified):
+            before = len(unclassified)
+            for pid, process in sorted(unclassified.items()):
                 if process.parent == ours or process.parent in members:
-                    members[pid] = unplaced.pop(pid)
-                elif process.parent == 0 or process.parent in self._strangers:
-                    self._strangers.add(pid)
-                    del unplaced[pid]
+                    members[pid] = unclassified.pop(pid)
+                elif process.parent == 0 or process.parent in self._unrelated:
+                    self._unrelated.add(pid)
+                    del unclassified[pid]
         return members
 
 
 def memory_used(pids: Iterable[int], limit: int) -> list[int]:
-    """Each process's bytes. Shared pages are divided only past `limit`, since that is slow."""
+    """The bytes of memory that each process uses.
+
+    RSS counts a shared page once for each process. PSS divides it among them but is slow to read,
+    so it is used only when the sum of RSS is over `limit`.
+    """
     status = dict(map(_status, pids))
     tables = {pid: sizes.get(b"VmPTE:", 0) for pid, sizes in status.items()}
     pages = {pid: sizes.get(b"VmRSS:", 0) for pid, sizes in status.items()}
@@ -55,7 +62,10 @@ def memory_used(pids: Iterable[int], limit: int) -> list[int]:
 
 
 def _status(pid: int) -> tuple[int, dict[bytes, int]]:
-    """A living thread, and its sizes. A first thread that has ended shows no memory."""
+    """The id of a live thread of this process, and the memory sizes that /proc shows for it.
+
+    A process whose main thread has exited shows no memory, so its other threads are tried.
+    """
     if sizes := _sizes(f"/proc/{pid}/status"):
         return pid, sizes
     with contextlib.suppress(OSError):
@@ -82,7 +92,7 @@ def mounts_hold_more(mounts: list[str], limit: int) -> bool:
 
 
 def folders_hold_more(folders: list[str], pids: Iterable[int], limit: int) -> bool:
-    """The same for plain folders, with the deleted files that these processes keep open."""
+    """Whether these folders, and deleted files that `pids` keep open, hold over `limit` bytes."""
     seen: set[int] = set()
     total = 0
     try:
@@ -92,7 +102,7 @@ def folders_hold_more(folders: list[str], pids: Iterable[int], limit: int) -> bo
             seen.add(facts.st_ino)
             if total > limit:
                 return True
-    except OSError:  # Folders nested too deeply to be named could hide anything.
+    except OSError:  # A path too long to open could hide any amount, so count it as over.
         return True
     return False
 

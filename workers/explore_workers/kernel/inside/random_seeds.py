@@ -1,4 +1,4 @@
-"""Making a program that runs again draw the same numbers."""
+"""Seeding random number generators, so that a program draws the same numbers on each run."""
 
 import random
 import sys

@@ -46,7 +46,7 @@ def place(
 
 
 def _bound(session: Session, name: str) -> Callable[..., Trace]:
-    """Called so, a step has a trace of its own."""
+    """A built-in skill as a program would call it, so that each step records its own trace."""
     return bind(BUILT_IN.skills[name], session, built_in=True)
 
 

@@ -1,4 +1,6 @@
-"""What a sandbox sees of this machine: libraries and packages, and never a folder above them.
+"""A sandbox's environment: the paths that it may read, its Python, and its variables.
+
+It may read libraries and packages, but never a folder above them.
 
 A checkout or a virtual environment may hold `.env` files and runs. So each sandbox has a small
 virtual environment of its own, whose links and `.pth` file lead to just what it may import.
@@ -12,7 +14,7 @@ import sysconfig
 from pathlib import Path
 
 from explore_workers.kernel import toolchains
-from explore_workers.kernel.recipe import Recipe
+from explore_workers.kernel.spec import SandboxSpec
 
 _SYSTEM = (
     *("/bin", "/lib", "/lib64", "/etc/alternatives", "/etc/ld.so.cache"),
@@ -22,21 +24,22 @@ _SYSTEM = (
     "/sys/devices/system/cpu",
 )
 _JAVA_SETTINGS = ("java*/**/*.cfg", "java*/**/java.security", "java*/**/*.policy")
-# A pool of the default size leaves room for the kernel, a manager and multiprocessing's helpers.
+# A `multiprocessing` pool of the default size must fit the process limit, beside the kernel, a
+# manager and multiprocessing's helpers.
 _PROCESSES_BESIDE_A_POOL = 4
 _THREAD_POOLS = ("OMP", "OPENBLAS", "MKL", "BLIS", "NUMEXPR", "NUMBA", "RAYON")
 
 
-def readable(recipe: Recipe) -> list[Path]:
+def readable(spec: SandboxSpec) -> list[Path]:
     """The fewest paths that cover all that the sandbox may read."""
     covering: list[Path] = []
-    for path in sorted({*_python_and_system(), *(each.resolve() for each in recipe.packages)}):
+    for path in sorted({*_python_and_system(), *(each.resolve() for each in spec.packages)}):
         if not any(path.is_relative_to(wider) for wider in covering):
             covering.append(path)
     return covering
 
 
-def make_python(folder: Path, recipe: Recipe) -> None:
+def make_python(folder: Path, spec: SandboxSpec) -> None:
     """Make the sandbox's virtual environment."""
     packages = Path(sysconfig.get_path("purelib", "venv", {"base": str(folder)}))
     packages.mkdir(parents=True)
@@ -49,16 +52,16 @@ def make_python(folder: Path, recipe: Recipe) -> None:
         f"home = {_interpreter().parent}\ninclude-system-site-packages = false\n", encoding="utf-8"
     )
     (packages / "outer.pth").write_text("\n".join(map(str, _site_packages())), encoding="utf-8")
-    cores = max(1, recipe.limits.processes - _PROCESSES_BESIDE_A_POOL)
+    cores = max(1, spec.limits.processes - _PROCESSES_BESIDE_A_POOL)
     if cores < (os.cpu_count() or 1):
         fewer = f"import os; os.cpu_count = os.process_cpu_count = lambda: {cores}"
         (packages / "cores.pth").write_text(fewer, encoding="utf-8")
-    for package in recipe.packages:
+    for package in spec.packages:
         if package.parent.resolve() not in _site_packages():
             (packages / package.name).symlink_to(package.resolve())
 
 
-def environment(home: Path) -> dict[str, str]:
+def variables(home: Path) -> dict[str, str]:
     """All the variables of a sandbox whose own folder is `home`."""
     prefixes = [home / "python", *toolchains.folders(), "/usr/local", "/usr", ""]
     return {f"{pool}_NUM_THREADS": "1" for pool in _THREAD_POOLS} | {

@@ -1,9 +1,9 @@
-"""The names that a program of the `kernel` queue starts with."""
+"""The names that a program of the `kernel` queue starts with: `emit`, `flag`, `item`, `seed`."""
 
 from typing import Any
 
 from explore_workers.kernel import cell
-from explore_workers.kernel.inside.seeding import seed_everything
+from explore_workers.kernel.inside.random_seeds import seed_everything
 
 
 def namespace(item: dict[str, Any], seed: int) -> dict[str, Any]:

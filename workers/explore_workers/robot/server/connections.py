@@ -1,4 +1,4 @@
-"""Answering connections, each on a thread of its own. What one may call depends on whose it is."""
+"""The server's connections, each on its own thread. A runner may make more calls than a kernel."""
 
 import contextlib
 import logging
@@ -31,7 +31,7 @@ class Request(BaseModel):
 
 
 class Peer:
-    """The server's end of a connection that may make `calls`, and is trusted no further."""
+    """The server's end of one connection, which may make only the calls named in `calls`."""
 
     _max_bytes, _max_sockets = _MAX_KERNEL_REQUEST_BYTES, 0
 
@@ -55,8 +55,8 @@ class Peer:
                     reply = self._answer(request)
                 wire.send(self._socket, reply)  # A peer that does not read blocks only itself.
 
-    def dismiss(self) -> None:
-        """Call it with the robot's lock held. No later request is carried out."""
+    def disconnect(self) -> None:
+        """Close the connection, and run no later request. Call it with the robot's lock held."""
         self._calls = {}
         with contextlib.suppress(OSError):
             self._socket.shutdown(socket.SHUT_RDWR)
@@ -77,17 +77,19 @@ class Peer:
             return refusal(error)
         except Exception as error:
             fault = RobotFault(f"the driver failed: {describe(error)}")
-            self._robot.fail(fault)  # This holds the arm, and the log may block, so it is first.
+            # This stops a physical arm, so it comes before the log, which may block.
+            self._robot.fail(fault)
             log.exception("the driver failed")
             return refusal(fault)
 
     def _admit(self, call: str) -> None:
+        """Raise if the call is not allowed now. Record the use of a privilege."""
         if call in PRIVILEGES:
             self._robot.use_privilege(call)  # type: ignore[arg-type]
 
 
 class RunnerPeer(Peer):
-    """It has at most one kernel, which goes when it does."""
+    """A runner's connection. It can attach one kernel's connection, which closes when it does."""
 
     _max_bytes, _max_sockets = _MAX_RUNNER_REQUEST_BYTES, 1
 
@@ -104,7 +106,7 @@ class RunnerPeer(Peer):
             self._detach()
 
     def _admit(self, call: str) -> None:
-        """The runner needs no privilege, and what it reads is not charged to the program."""
+        """A runner needs no privilege, and its reads are not recorded as the program's."""
 
     def _attach(self) -> None:
         self._detach()
@@ -115,10 +117,11 @@ class RunnerPeer(Peer):
 
     def _detach(self) -> None:
         if self._kernel:
-            self._kernel.dismiss()
+            self._kernel.disconnect()
 
 
 def refusal(error: RobotError | InputError) -> dict[str, object]:
+    """The reply that makes the client raise this error."""
     kind = BadSetup if isinstance(error, InputError) else type(error)
     return {"error": kind.__name__, "message": str(error)}
 

@@ -1,4 +1,4 @@
-"""Saying that it was the sandbox that refused something, and what to do about it.
+"""Hints added to an error that the sandbox caused: which rule it met, and what to do.
 
 The operating system gives a program only an error number. Its text is the same in every language,
 so this also explains a compiler's output that an evaluator has put in an exception.
@@ -8,7 +8,7 @@ import re
 
 from explore_cluster.fleet.protocol.sandboxing import Mode
 from explore_workers.kernel.inside.linux import MAX_OPEN_FILES
-from explore_workers.kernel.recipe import Limits
+from explore_workers.kernel.spec import Limits
 
 _WRITABLE = "write in the working folder, or where `tempfile` or $TMPDIR says"
 _EXPLANATIONS = {
@@ -46,7 +46,7 @@ _EXPLANATIONS = {
 
 
 def explained(error: str, limits: Limits, mode: Mode) -> str:
-    """The error, with a line for each of the sandbox's refusals that it shows."""
+    """The error's text, followed by each hint whose pattern it matches."""
     found = [text for sign, text in _EXPLANATIONS.items() if re.search(sign, error)]
     if mode == "none" or not found:
         return error

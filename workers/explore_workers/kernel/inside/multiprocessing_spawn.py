@@ -18,7 +18,7 @@ _DEFINITIONS = (ast.Import, ast.ImportFrom, ast.FunctionDef, ast.AsyncFunctionDe
 
 
 def share_with_children(main: types.ModuleType, cells: dict[str, str]) -> None:
-    """`cells` holds the source of each cell by its name, and may grow."""
+    """Make spawned processes rebuild `main`. `cells` maps cells' names to source, and may grow."""
     usual = spawn.get_preparation_data
 
     def preparation(name: str) -> dict[str, Any]:
@@ -76,5 +76,5 @@ def _definitions_in(block: ast.AST) -> Iterator[ast.stmt]:
             isinstance(node, ast.Assign) and isinstance(node.value, ast.Lambda)
         ):
             yield node
-        elif isinstance(node, ast.stmt):  # Handlers are left out: they hold fallbacks.
+        elif isinstance(node, ast.stmt):  # `except` blocks are skipped: they hold fallbacks.
             yield from _definitions_in(node)

@@ -1,4 +1,4 @@
-"""What an arm is paid for in a simulated scene: contacts, object cells and events."""
+"""The observation keys of a simulated episode: contacts, objects' grid cells, and events."""
 
 import math
 

@@ -1,4 +1,4 @@
-"""An episode's calls to models, held to its budgets."""
+"""An episode's limits on model calls, cost and time."""
 
 import time
 from collections.abc import Mapping
@@ -11,7 +11,7 @@ from explore_cluster.models.prompt import Messages
 from explore_cluster.runs.caps import Tokens
 
 
-class Over(Exception):
+class EpisodeOver(Exception):
     """Ends the episode with a status."""
 
     def __init__(self, status: Status, error: str | None = None) -> None:
@@ -19,8 +19,8 @@ class Over(Exception):
         self.status, self.error = status, error
 
 
-class Meter:
-    """It keeps the figures in `summary` up to date."""
+class EpisodeBudget:
+    """Makes an episode's model calls within its limits, and adds their usage to `summary`."""
 
     def __init__(
         self, models: Mapping[str, Model], options: EpisodeOptions, summary: EpisodeSummary
@@ -33,20 +33,20 @@ class Meter:
         return time.monotonic() - self._began
 
     def seconds_left(self) -> float:
-        """Raises `Over` if there are none."""
+        """The episode's remaining time. Raises `EpisodeOver` if it has run out."""
         left = self._options.max_minutes * 60 - self.seconds
         if left <= 0:
-            raise Over("wall_time_exhausted")
+            raise EpisodeOver("wall_time_exhausted")
         return left
 
     def call(self, role: str, system: str, messages: Messages) -> str:
         summary, options = self._summary, self._options
         if role == "main" and summary.model_calls >= options.max_calls:
-            raise Over("budget_exhausted")
+            raise EpisodeOver("budget_exhausted")
         if role != "main" and summary.service_calls >= options.max_service_calls:
-            raise Over("budget_exhausted")
+            raise EpisodeOver("budget_exhausted")
         if options.max_cost_usd is not None and summary.cost_usd >= options.max_cost_usd:
-            raise Over("cost_exhausted")
+            raise EpisodeOver("cost_exhausted")
         self.seconds_left()
         model, began = self._models[role if role in self._models else "main"], time.monotonic()
         reply = model.complete(system, messages, kind="verifier" if role == "verifier" else "agent")

@@ -1,4 +1,4 @@
-"""One cell's use of the sandbox: its files, its time, and whose fault each failure is."""
+"""The sandbox of one scoring cell: its files, its time limit, and whose fault a failure is."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -42,8 +42,12 @@ class Returned:
     artifacts: dict[str, bytes]
 
 
-class Trial:
-    """Starts a kernel when it is first needed, and another if the candidate ends that one."""
+class ScoringSandbox:
+    """Runs a scoring cell's requests in a kernel, under one time limit.
+
+    The kernel starts at the first request. If the candidate ends it, the next request starts
+    another.
+    """
 
     def __init__(
         self,
@@ -72,7 +76,11 @@ class Trial:
         self._clock_began = self.seconds
 
     def request(self, method: str, *arguments: JsonValue, timeout: float | None = None) -> Returned:
-        """Call a method of `inside.Bench`. Raises `CandidateFailed`, or else sets `outage`."""
+        """Call a method of `inside.WorkFolder` in the sandbox.
+
+        Raises `CandidateFailed` if the candidate is at fault. An infrastructure failure is stored
+        in `outage`, and then raised.
+        """
         limit = self._options.timeout_seconds
         left = limit - (self.seconds - self._clock_began)
         timed_out = CandidateFailed("timeout", f"the program passed its time limit of {limit:g} s")
@@ -152,7 +160,7 @@ def _read(reply: Reply) -> Returned:
 
 
 def _failure(trace: str) -> CandidateFailed:
-    # The first frame is the cell that we sent, and says nothing about the candidate.
+    # Drop the frame of our own `_serve()` call, which says nothing about the candidate.
     lines = trace.splitlines()
     ours = [n for n, line in enumerate(lines) if line.startswith('  File "<cell ')]
     lines = [line for n, line in enumerate(lines) if n not in ours and n - 1 not in ours]

@@ -1,4 +1,8 @@
-"""What the warden does for a thread of the program, while that waits in a system call."""
+"""System calls that the init process makes or adjusts on behalf of the program.
+
+The seccomp filter suspends the calling thread meanwhile. `thread` is that thread's id, and
+`arguments` are the raw arguments of its call.
+"""
 
 # Importing pathlib would slow every start.
 # ruff: noqa: PTH101, PTH115, PTH116, PTH118, PTH123
@@ -22,7 +26,11 @@ _ACTION, _SA_RESTART = struct.Struct("QQ"), 0x10000000
 
 @contextlib.contextmanager
 def own_file(path: bytes, writable: list[str], flags: int = 0) -> Iterator[str]:
-    """A name for a file in the program's folders, which the program cannot make mean another."""
+    """Open a file in the program's writable folders, and yield its /proc/self/fd path.
+
+    That path names the file that was checked, even if the program then swaps in a link. Raises
+    `OSError` for a file anywhere else.
+    """
     descriptor = os.open(path, os.O_PATH | flags)
     try:
         held = f"/proc/self/fd/{descriptor}"
@@ -47,13 +55,13 @@ def change_mode(call: str, thread: int, arguments: list[int], writable: list[str
         folder, address, mode, *_ = [_AT_FDCWD, *arguments] if call == "chmod" else arguments
         path = as_seen_by(thread, read_path(thread, address), folder)
     with own_file(path, writable) as held:
-        # A folder stays open to the warden, which must measure what is in it.
+        # The init process must still be able to list a folder, to measure it.
         kept = 0o700 if stat.S_ISDIR(os.stat(held).st_mode) else 0
         os.chmod(held, mode & 0o777 | kept)
 
 
 def set_times(thread: int, arguments: list[int], writable: list[str]) -> None:
-    """Carry out a thread's `utimensat`, on which `make` relies, in the same way."""
+    """Carry out a thread's `utimensat`, which `make` needs, on a file that we have checked."""
     folder, address, times, flags, *_ = arguments
     path = f"/proc/{thread}/fd/{folder}".encode()
     if address:
@@ -72,7 +80,7 @@ def truncate(thread: int, arguments: list[int], writable: list[str], longest: in
 
 
 def allow_reserving_memory(thread: int) -> None:
-    """Lift the limit on allocations from a thread that is about to run another program.
+    """Lift RLIMIT_DATA from a thread that is about to `exec` another program.
 
     Node, Java and sanitizers reserve far more than they use. What they use is measured.
     """
@@ -84,8 +92,9 @@ def allow_reserving_memory(thread: int) -> None:
 def restart_after_handler(thread: int, action: int) -> None:
     """Add SA_RESTART to the `sigaction` that a thread is about to set for SIGCHLD.
 
-    A wait for the warden can be interrupted, as a plain fork cannot. Without this, a shell fails
-    to start the end of a pipeline whenever its beginning has just finished.
+    A signal can interrupt a fork that waits for the init process's approval, though it cannot
+    interrupt a plain fork. Without SA_RESTART, a shell fails to start a pipeline's last command
+    whenever the first has just finished.
     """
     with contextlib.suppress(OSError, OverflowError, struct.error):
         handler, flags = _ACTION.unpack(read(thread, action, _ACTION.size))
@@ -94,9 +103,10 @@ def restart_after_handler(thread: int, action: int) -> None:
 
 
 def as_seen_by(thread: int, path: bytes, folder: int = _AT_FDCWD) -> bytes:
-    """Our name for a path that a thread gave, relative to one of its descriptors."""
+    """Translate a thread's path, relative to its descriptor `folder`, to one that we can open."""
     start = "cwd" if (folder - _AT_FDCWD) % 2**32 == 0 else f"fd/{folder}"
-    if path.startswith(b"/proc/self/"):  # as the C library says to change a mode by descriptor
+    # The C library uses such a path to change a mode by descriptor.
+    if path.startswith(b"/proc/self/"):
         path = path.replace(b"self", b"%d" % thread, 1)
     return os.path.join(f"/proc/{thread}/{start}".encode(), path)
 
@@ -106,6 +116,7 @@ def read_path(thread: int, address: int) -> bytes:
 
 
 def read(thread: int, address: int, size: int) -> bytes:
+    """Read bytes from a thread's memory."""
     with open(f"/proc/{thread}/mem", "rb", buffering=0) as memory:
         return os.pread(memory.fileno(), size, address)
 

@@ -1,4 +1,4 @@
-"""What a contract makes of a cell, before it is cut to size and sent."""
+"""A scorer's result before it is cut to size, and conversions of the values in it."""
 
 import math
 from collections.abc import Mapping
@@ -7,11 +7,11 @@ from typing import SupportsFloat
 
 
 class ScorerBroken(Exception):
-    """No candidate can be scored on this node, so nothing may be concluded about this one."""
+    """The scorer cannot work on this node, so the failure says nothing about the candidate."""
 
 
 @dataclass
-class Verdict:
+class Score:
     reward: float
     metrics: dict[str, float] = field(default_factory=dict)
     feedback: str = ""

@@ -1,4 +1,4 @@
-"""The `python` contract: the user's function runs in the runner, and judges from outside."""
+"""The `python` scorer: the user's function runs in the runner, outside the sandbox."""
 
 import inspect
 from collections.abc import Callable, Mapping
@@ -13,33 +13,33 @@ from explore_cluster.models.client import Model
 from explore_cluster.models.errors import ContextOverflow, ModelError
 from explore_cluster.models.reply import Reply
 from explore_workers.scorer.inside import add_error_lines
-from explore_workers.scorer.trial import CandidateFailed, Trial
-from explore_workers.scorer.verdict import (
+from explore_workers.scorer.score import (
+    Score,
     ScorerBroken,
-    Verdict,
     as_bytes,
     as_number,
     as_text,
     numbers_in,
 )
+from explore_workers.scorer.scoring_sandbox import CandidateFailed, ScoringSandbox
 
 KEYWORDS = ("candidate", "task", "attempt", "seed", "options", "models")
 _FIELDS = ("reward", "metrics", "feedback", "artifacts")
 
 
 class WatchedModel:
-    """Remembers an outage, so that a scorer which catches one cannot make a score of it."""
+    """A model that records its outages, so that one is never scored even if the scorer hides it."""
 
-    def __init__(self, model: Model, trial: Trial) -> None:
-        self._model, self._trial = model, trial
+    def __init__(self, model: Model, sandbox: ScoringSandbox) -> None:
+        self._model, self._sandbox = model, sandbox
 
     def complete(self, *arguments: Any, **keywords: Any) -> Reply:
         try:
             return self._model.complete(*arguments, **keywords)
-        except ContextOverflow:  # The candidate may have said too much.
+        except ContextOverflow:  # The candidate's output may be the cause, so this is no outage.
             raise
         except ModelError as error:
-            self._trial.outage = error
+            self._sandbox.outage = error
             raise
 
 
@@ -48,7 +48,9 @@ class WatchedModels(dict[str, WatchedModel]):
         raise ScorerBroken(f"the experiment has no [models.{name}]; {suggest(str(name), self)}")
 
 
-class Judge:
+class PythonScorer:
+    """Calls the user's scoring function, and decides whether an error is the candidate's."""
+
     def __init__(self, function: Callable[..., Any]) -> None:
         if inspect.iscoroutinefunction(function):
             raise ScorerBroken("the scorer is async; make it a function that calls asyncio.run")
@@ -59,7 +61,7 @@ class Judge:
             offered = f"the keywords on offer are {', '.join(KEYWORDS)}"
             raise ScorerBroken(f"the scorer cannot be called: {error}; {offered}") from None
 
-    def __call__(self, **context: object) -> Verdict:
+    def __call__(self, **context: object) -> Score:
         try:
             return _read(self._method(**context))
         except (CandidateFailed, ScorerBroken):
@@ -72,7 +74,7 @@ class Judge:
             raise CandidateFailed("evaluator", describe(error), trace_of(error)) from None
 
 
-def _read(returned: Any) -> Verdict:
+def _read(returned: Any) -> Score:
     fields = returned if isinstance(returned, Mapping) else {"reward": returned}
     if unknown := [str(name) for name in fields if name not in _FIELDS]:
         raise TypeError(f'the scorer returned "{unknown[0]}"; {suggest(unknown[0], _FIELDS)}')
@@ -88,11 +90,11 @@ def _read(returned: Any) -> Verdict:
         if name not in metrics and value is not None
     ]
     contents = {name: as_bytes(each) for name, each in artifacts.items()}
-    return Verdict(reward, metrics, "\n".join(words), contents)
+    return Score(reward, metrics, "\n".join(words), contents)
 
 
 def _table(fields: Mapping[str, Any], name: str) -> dict[str, object]:
-    """What is no table stands under the field's own name."""
+    """A field of the scorer's result as a dict. Any other value becomes `{name: value}`."""
     given: Any = fields.get(name)
     if hasattr(given, "items"):  # A pandas Series has that too.
         return {str(key): value for key, value in given.items()}

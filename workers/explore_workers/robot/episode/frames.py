@@ -1,4 +1,4 @@
-"""An episode's frames."""
+"""Recording an episode's camera frames, and putting images in a model's messages."""
 
 import io
 
@@ -15,24 +15,29 @@ _MAX_MIB = 128
 """Past this, frames are still shown to models but no longer kept."""
 
 
-class Film:
+class FrameRecorder:
+    """Captures the cameras as PNGs, and keeps them for the episode's trace."""
+
     def __init__(self, control: Control, max_within_programs: int) -> None:
-        self._control, self._spare = control, max_within_programs
+        self._control, self._frames_left = control, max_within_programs
         self.frames: list[Frame] = []
         self.files: dict[str, bytes] = {}
         self.turn = 0
         self._latest: dict[str, bytes] = {}
         self._moment: tuple[int, int] | None = None
 
-    def glance(self) -> None:
-        """Record the cameras within a program, while there is room."""
-        if self._spare > 0:
+    def capture_in_program(self) -> None:
+        """Capture during a program, unless `max_within_programs` such captures have been made."""
+        if self._frames_left > 0:
             before = self._moment
-            self.shoot()
-            self._spare -= self._moment != before
+            self.capture()
+            self._frames_left -= self._moment != before
 
-    def shoot(self) -> dict[str, bytes]:
-        """Each camera's PNG. A real scene may change between turns, though no tick has passed."""
+    def capture(self) -> dict[str, bytes]:
+        """Each camera's PNG, taken anew if the tick or the turn has changed.
+
+        The turn counts because a real scene may change between turns, though no tick has passed.
+        """
         moment = self.turn, self._control.state().step
         if moment != self._moment:
             images = self._control.observe()
@@ -58,7 +63,7 @@ def as_png(rgb: NDArray[np.uint8]) -> bytes:
 
 
 def with_images(text: str, images: dict[str, bytes]) -> str | list[Part]:
-    """A message's content."""
+    """A chat message's content: the text, and then each camera's image."""
     parts = [text_part(text)]
     for camera, png in images.items():
         parts += [text_part(f"Camera {camera}:"), image_part(png)]

@@ -1,4 +1,7 @@
-"""Sandboxes that are started ahead of need. Each is used once, so no program meets another's."""
+"""A pool of spare sandboxes, started ahead of need.
+
+Each is used only once, so no program sees what another left behind.
+"""
 
 import atexit
 import contextlib
@@ -9,18 +12,19 @@ import time
 
 from explore_cluster.fleet.protocol.sandboxing import Mode, allowed_modes
 from explore_workers.kernel.errors import SandboxError
-from explore_workers.kernel.recipe import Recipe
 from explore_workers.kernel.sandbox import Sandbox, open_sandbox
+from explore_workers.kernel.spec import SandboxSpec
 
-_MAX_RECIPES = 4
-# Starting a sandbox takes a core, so it waits until the one just taken has had its first cell.
+_MAX_SPECS = 4
+# Starting a sandbox keeps a core busy, so the refill waits for the one just taken to run its first
+# cell.
 _REFILL_DELAY_SECONDS = 0.01
 
-_Kind = tuple[Recipe, tuple[Mode, ...]]
+_PoolKey = tuple[SandboxSpec, tuple[Mode, ...]]
 
 
-class Spares:
-    """One spare for each of the recipes that were last asked for."""
+class SandboxPool:
+    """Keeps one spare sandbox for each of the most recently requested specs."""
 
     _refilling: bool
 
@@ -29,11 +33,11 @@ class Spares:
         os.register_at_fork(after_in_child=self._forget)
         atexit.register(self.close)
 
-    def take(self, recipe: Recipe, *, refill: bool = True) -> Sandbox:
-        kind = recipe, allowed_modes()
-        sandbox = self._take_spare(kind) or open_sandbox(*kind)
+    def take(self, spec: SandboxSpec, *, refill: bool = True) -> Sandbox:
+        key = spec, allowed_modes()
+        sandbox = self._take_spare(key) or open_sandbox(*key)
         if refill:
-            self._wanted.put((kind, sandbox.mode))
+            self._wanted.put((key, sandbox.mode))
             self._start_refilling()
         return sandbox
 
@@ -43,9 +47,9 @@ class Spares:
             while self._waiting:
                 self._waiting.popitem()[1].close()
 
-    def _take_spare(self, kind: _Kind) -> Sandbox | None:
+    def _take_spare(self, key: _PoolKey) -> Sandbox | None:
         with self._lock:
-            spare = self._waiting.pop(kind, None)
+            spare = self._waiting.pop(key, None)
         if spare:
             with contextlib.suppress(SandboxError):
                 spare.wait_until_ready()
@@ -61,23 +65,24 @@ class Spares:
 
     def _refill_forever(self) -> None:
         while True:
-            kind, mode = self._wanted.get()
+            key, mode = self._wanted.get()
             time.sleep(_REFILL_DELAY_SECONDS)
-            self._refill(kind, mode)
+            self._refill(key, mode)
 
-    def _refill(self, kind: _Kind, mode: Mode) -> None:
-        # If this fails, so will the next cold start, and that has a caller to tell.
+    def _refill(self, key: _PoolKey, mode: Mode) -> None:
+        # Errors are ignored here: the next `take` will meet the same one, and raise it.
         with self._lock, contextlib.suppress(SandboxError, OSError):
-            if kind not in self._waiting and not self._closed:
-                self._waiting[kind] = Sandbox(kind[0], mode)
-            if len(self._waiting) > _MAX_RECIPES:
+            if key not in self._waiting and not self._closed:
+                self._waiting[key] = Sandbox(key[0], mode)
+            if len(self._waiting) > _MAX_SPECS:
                 self._waiting.pop(next(iter(self._waiting))).close()
 
     def _forget(self) -> None:
+        """Start with an empty pool. A forked child must not use its parent's sandboxes."""
         self._lock, self._closed = threading.Lock(), False
         self._refilling = False
-        self._wanted: queue.SimpleQueue[tuple[_Kind, Mode]] = queue.SimpleQueue()
-        self._waiting: dict[_Kind, Sandbox] = {}
+        self._wanted: queue.SimpleQueue[tuple[_PoolKey, Mode]] = queue.SimpleQueue()
+        self._waiting: dict[_PoolKey, Sandbox] = {}
 
 
-SPARES = Spares()
+POOL = SandboxPool()

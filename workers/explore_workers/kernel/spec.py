@@ -1,4 +1,4 @@
-"""What a sandbox is made from. Two sandboxes of one recipe are interchangeable."""
+"""A sandbox's specification: its limits, its packages and the modules that it preloads."""
 
 import importlib.util
 from collections.abc import Iterable
@@ -24,7 +24,9 @@ class Limits(Options):
 
 
 @dataclass(frozen=True)
-class Recipe:
+class SandboxSpec:
+    """Sandboxes with equal specs are interchangeable, so the pool uses this as its key."""
+
     limits: Limits
     packages: tuple[Path, ...]
     """The folder or file of each package that is importable besides those in site-packages."""
@@ -32,7 +34,7 @@ class Recipe:
     """Modules that are imported before the sandbox is ready."""
 
     @classmethod
-    def of(cls, limits: Limits, packages: Iterable[str], preload: Iterable[str]) -> "Recipe":
+    def of(cls, limits: Limits, packages: Iterable[str], preload: Iterable[str]) -> "SandboxSpec":
         preload = tuple(preload)
         tops = {name.partition(".")[0] for name in (*_OURS, *packages, *preload)}
         return cls(limits, tuple(filter(None, map(_locate, sorted(tops)))), preload)
