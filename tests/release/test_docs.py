@@ -17,7 +17,7 @@ from explore_cluster.kinds.arms.catalog import Catalog
 from explore_cluster.kinds.schemas import MODELS, schema_of
 from explore_workers.robot.session.skills import BUILT_IN
 from tests.release import pages
-from tests.release.pages import PAGES, ROOT
+from tests.release.pages import DOCS, INDEX, PAGES, ROOT
 from tests.release.walking import commands, fields_of, options_of
 
 COMMANDS = commands()
@@ -146,8 +146,11 @@ def test_each_link_leads_somewhere(page):
         assert not anchor or anchor in pages.anchors(target), link
 
 
-def test_the_readme_lists_every_page():
-    assert [page for page in PAGES[1:] if f"]({page})" not in pages.read("README.md")] == []
+def test_the_readme_links_an_index_that_lists_every_page():
+    links = [f"]({page.removeprefix('docs/')})" for page in DOCS if page != INDEX]
+
+    assert f"]({INDEX})" in pages.read("README.md")
+    assert [link for link in links if link not in pages.read(INDEX)] == []
 
 
 def test_each_test_and_source_file_that_is_named_exists():
