@@ -1,4 +1,8 @@
-"""The command line. Commands import what they need when they run, so that `--help` is quick."""
+"""The command line. It runs in the process that the user starts, which may become a coordinator or
+a node.
+
+Commands import what they need when they run, so that `--help` is quick.
+"""
 
 import os
 import sys
@@ -16,7 +20,8 @@ def main() -> None:
 
     run_plugins = {"demo", *(kind.command for kind in KINDS.values())}
     if arguments and arguments[0] in run_plugins and not os.environ.get("PYTHONHASHSEED"):
-        # Plug-ins then iterate over a set in the same order here, after a resume and in runners.
+        # Fix the hash seed, so that plug-ins iterate over sets in one order here, after a resume
+        # and in runners.
         command = [sys.executable, *sys.orig_argv[1:]]
         os.execve(sys.executable, command, os.environ | {"PYTHONHASHSEED": "0"})
 

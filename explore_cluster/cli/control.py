@@ -80,7 +80,7 @@ def _flag(run: str, redis: str | None, flag: str, on: bool, outcome: str) -> Non
 
 
 def pause(run: Run, redis: Redis = None, as_json: Json = False) -> None:
-    """Start nothing new. Running units finish, and the budget stands still."""
+    """Pause a run. Running units finish, no more start, and its budget's clock stops."""
     _flag(run, redis, "paused", True, "is paused; running units will finish")
 
 

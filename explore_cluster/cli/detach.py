@@ -15,7 +15,8 @@ _LOG = "coordinator.log"
 
 
 def detach() -> Callable[[RunDirectory, Manifest], None]:
-    """Returns in a child, with what to call when the run is under way. The parent exits then."""
+    """Fork. The child returns a callback to call once the run has started, and the parent then
+    exits."""
     listening, telling = os.pipe()
     if child := os.fork():
         os.close(telling)

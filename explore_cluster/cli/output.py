@@ -32,7 +32,7 @@ class _Streams:
     json: TextIO | None = None
     """With `--json`, the true standard output. Descriptor 1 then leads to standard error."""
     answered = False
-    """The result has been printed, by this process or by one that it left to do so."""
+    """Whether the result has been printed, or has been left to a detached child to print."""
 
 
 class _Notices(logging.Handler):
@@ -117,7 +117,7 @@ def console(*, stderr: bool = False) -> "Console":
 
 
 def release_streams(log: TextIO) -> None:
-    """Send all further output to a file, so that whoever waits on our pipes is let go."""
+    """Send all further output to a file, so that a caller that waits on our pipes can return."""
     sys.stdout.flush()
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     for descriptor in (1, 2):
@@ -157,6 +157,6 @@ def _open_terminal(descriptor: int, encoding: str = "utf-8") -> TextIO:
 
 
 def _on_hangup(*_: object) -> None:
-    # The shell and the kernel each send one, and the second must not cut the clean-up short.
+    # The shell and the kernel each send a SIGHUP, and the second must not cut the clean-up short.
     signal.signal(signal.SIGHUP, lambda *_: None)
     raise KeyboardInterrupt

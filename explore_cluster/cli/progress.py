@@ -27,7 +27,7 @@ def shown_progress(*, plain: bool) -> Iterator[Callable[[Progress], None]]:
 
 
 class _Lines:
-    """A line when a replicate ends, and between those ever fewer, down to one a minute."""
+    """Prints progress as plain lines: when a track ends, and at intervals that grow to a minute."""
 
     def __init__(self) -> None:
         self._ended: set[str] = set()

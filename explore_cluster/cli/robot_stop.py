@@ -1,4 +1,7 @@
-"""`robot stop`. An arm moves while this loads, so it imports no typer, rich, numpy or pydantic."""
+"""`robot stop`. The arm keeps moving while this loads, so it avoids all slow imports.
+
+It must not import typer, rich, numpy or pydantic.
+"""
 
 import contextlib
 import json
@@ -54,7 +57,8 @@ def stop_robots(target: str | None) -> tuple[dict[str, Any], list[str]]:
 
 
 def _stop_at_once(servers: list[Server]) -> dict[Server, str]:
-    """Each has a thread, so that a hung one delays no other. Returns why each failure failed."""
+    """Stop each robot in its own thread, so a hung one delays no other. Returns failures'
+    causes."""
     failures = dict.fromkeys(servers, f"the stop was not confirmed; {CUT_POWER}")
 
     def stop(server: Server) -> None:
@@ -95,7 +99,7 @@ def _none_found(target: str | None, known: list[Server]) -> str:
 
 
 def _write(line: str, stream: TextIO | None) -> None:
-    """A closed or ASCII-only stream changes neither the stop nor its exit status."""
+    """Print a line. A closed or ASCII-only stream must not affect the stop or its exit status."""
     if stream:
         with contextlib.suppress(OSError):
             text = f"{printable(line)}\n".encode(stream.encoding, "backslashreplace")

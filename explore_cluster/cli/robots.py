@@ -97,7 +97,10 @@ def confirm(
 
 
 def _order(robot: str, call: str, **given: object) -> str:
-    """Give an order that lets an arm move, and so guess nothing. Returns the robot's name."""
+    """Send a robot's server a command that lets it move, and return the robot's name.
+
+    Unlike `stop`, it refuses a name that could mean several robots.
+    """
     from explore_cluster.base.inputs import read_toml
     from explore_workers.robot.physical.discovery import find_servers, surely_meant
     from explore_workers.robot.physical.operating import NoServer, order

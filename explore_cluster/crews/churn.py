@@ -16,24 +16,24 @@ _Probability = Annotated[float, Field(ge=0, le=1)]
 
 
 class NodeChurn(Options):
-    """What is not set is as for every node."""
+    """One node's own probabilities, in place of those of the `churn` table."""
 
     kill_probability: _Probability | None = None
-    """If not set, as for every node."""
+    """The chance that this node dies in one step. If not set, the `churn` table's."""
 
     return_probability: _Probability | None = None
-    """If not set, as for every node."""
+    """The chance that this node returns in one step. If not set, the `churn` table's."""
 
 
 class Churn(Options):
     steps: int = Field(ge=1, le=MAX_STEP)
-    """How long the schedule is."""
+    """How many steps the schedule has."""
 
     kill_probability: _Probability = 0
-    """That a live node dies in one step."""
+    """The chance that a live node dies in one step."""
 
     return_probability: _Probability
-    """That a dead node returns in one step."""
+    """The chance that a dead node returns in one step."""
 
     nodes: dict[str, NodeChurn] = {}
     """The nodes that differ from the rest."""
@@ -48,7 +48,7 @@ class Churn(Options):
         return sorted(events, key=lambda event: (event.t, event.kind == "kill", event.name))
 
     def _life(self, seed: int, node: str, alive: bool) -> Iterator[ChurnEvent]:
-        """A node has its own stream, so adding one leaves the churn of the others as it was."""
+        """One node's events. It has its own random stream, so adding a node changes no other's."""
         rng, (kill, back), t = random.Random(f"churn {seed} {node}"), self._odds(node), -1
         while (t := t + _steps_until(kill if alive else back, rng)) < self.steps:
             yield ChurnEvent(t, "kill" if alive else "spawn", node)

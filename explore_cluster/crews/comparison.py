@@ -22,7 +22,7 @@ class PolicyStanding(BaseModel):
     deferred: float
     steps_without_crew: float
     extra_drops: float
-    """Over the heuristic's, in the same seed."""
+    """How many more drops than the heuristic `agent` had with the same seed."""
     extra_drops_interval: tuple[float, float]
     """Student's 95% interval of that mean."""
     fallbacks: int

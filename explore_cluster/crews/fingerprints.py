@@ -18,7 +18,7 @@ def fingerprinter(salt: str) -> Rename:
 
 
 def disguised(content: SelectorFile, rename: Rename) -> SelectorFile:
-    """A fallback's reason and a model's address may name a node too, so they are left out."""
+    """A copy with fingerprints for node names. It omits reasons and URLs, which may name nodes."""
 
     def decision(made: Decision) -> Decision:
         deaths = made.state.deaths and {rename(n): times for n, times in made.state.deaths.items()}

@@ -59,7 +59,7 @@ class SelectorFile(BaseModel):
 
 @dataclass
 class CrewHistory:
-    """A roster, with the decisions that filled it."""
+    """A roster, and the decisions that chose its crews."""
 
     seed: int
     provenance: dict[str, list[Provenance]]

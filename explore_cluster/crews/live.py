@@ -38,7 +38,7 @@ log = logging.getLogger(__name__)
 
 
 class LiveCrews:
-    """`selectors` are by arm, which is the share of that arm's tracks."""
+    """Implements `runs.loop.crews.Crews`. `selectors` are by arm, which is also a track's share."""
 
     def __init__(
         self,
@@ -63,7 +63,7 @@ class LiveCrews:
         self._header: CrewLogHeader | None = CrewLogHeader(
             seed=seed, began=0, provenance=provenance
         )
-        """Until it is written."""
+        """This coordinator's header for the crew log. It is None once written."""
         self._crew_log = stored or CrewLog.headed(self._header)
 
     @property
@@ -75,7 +75,7 @@ class LiveCrews:
     ) -> dict[str, CrewAssignment]:
         arms = {track.plan_options.share: track for track in tracks if track.plan_options.confined}
         self._accounts |= {arm: Account(track=each.folder, arm=arm) for arm, each in arms.items()}
-        # While the fleet is quiet, nodes are still reconnecting, and none can be called dead.
+        # While `fleet.quiet`, nodes are still reconnecting to Redis, and none can be called dead.
         if fleet.quiet or not self._watcher.has_gathered(fleet):
             return {arm: self._assignment(arm, settled=False) for arm in arms}
         self._take_over(fleet)
@@ -98,7 +98,7 @@ class LiveCrews:
             write_selector(self._directory / SELECTOR, content)
 
     def _take_over(self, fleet: Fleet) -> None:
-        """Once. A new run's time starts here, when nodes are ready for its first unit."""
+        """Log this coordinator's header, once. A new run's `t` starts now, with its nodes ready."""
         if self._header:
             self._crew_log.began = self._header.began = self._crew_log.began or fleet.now
             self._unwritten.append(CrewLogEntry(heading=self._header))
@@ -106,7 +106,8 @@ class LiveCrews:
             self._header = None
 
     def _observe(self, fleet: Fleet, arms: Collection[str], queues: Collection[str]) -> None:
-        """An arm that has ended suffers no more drops, and one that begins sees every node."""
+        """Queue the latest churn. Ended arms close first and new ones open last, so that an ended
+        arm gets no more drops and a new one sees every node."""
         changes: list[tuple[EventKind, str]] = []
         changes += (("close", arm) for arm in sorted(self._roster.open.difference(arms)))
         changes += self._watcher.churn(fleet, self._roster, queues)
@@ -117,7 +118,8 @@ class LiveCrews:
         return max(self._roster.t, fleet.now - self._crew_log.began)  # A clock can be set back.
 
     def _advance(self, *, wait: bool) -> None:
-        """Drive the roster through the backlog, or as far as a choice that takes time."""
+        """Apply queued events and fill vacancies. Without `wait`, stop at a choice still being
+        made."""
         roster = self._roster
         while (vacancy := roster.vacancy()) or self._backlog:
             if vacancy is None:
@@ -178,7 +180,7 @@ class LiveCrews:
 
 
 def _keep_pins(stored: CrewLog, selectors: Mapping[str, Selector]) -> None:
-    """A resumed run asks only the weights that it began with, whatever is served by now."""
+    """Pin a resumed run to the model weights that it began with, whatever is served by now."""
     for arm, (*_, latest) in stored.history.provenance.items():
         if latest.weights_digest:
             provenance = selectors[arm].provenance

@@ -15,7 +15,7 @@ CREW_LOG = "crews.jsonl"
 
 
 class CrewLogHeader(BaseModel):
-    """The first line of each coordinator."""
+    """The first line that each coordinator of the run writes."""
 
     seed: int
     began: int
@@ -24,7 +24,7 @@ class CrewLogHeader(BaseModel):
 
 
 class CrewLogEntry(BaseModel):
-    """One line, which has one of these."""
+    """One line of the log. Exactly one of its fields is set."""
 
     heading: CrewLogHeader | None = None
     event: ChurnEvent | None = None
@@ -33,18 +33,20 @@ class CrewLogEntry(BaseModel):
 
 @dataclass
 class CrewLog:
+    """The state that the lines of `crews.jsonl` add up to."""
+
     began: int
     history: CrewHistory
     events: list[ChurnEvent] = field(default_factory=list)
     length: int = 0
-    """Of the file, without a torn last line."""
+    """The file's length in bytes, without a half-written last line."""
 
     @classmethod
     def headed(cls, heading: CrewLogHeader) -> "CrewLog":
         return cls(heading.began, CrewHistory.begin(heading.seed, heading.provenance))
 
     def follow(self, entry: CrewLogEntry) -> bool:
-        """Returns False for an entry that cannot have come next."""
+        """Apply an entry. Returns False if it is inconsistent with the entries before it."""
         roster, vacancy = self.history.roster, self.history.roster.vacancy()
         if heading := entry.heading:
             if heading.provenance.keys() != roster.arms.keys():

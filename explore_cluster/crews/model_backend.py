@@ -101,7 +101,8 @@ class ModelBackend:
 
 
 def _response_format(pool: Pool) -> JsonValue:
-    """Small models keep to no format unless their server holds them to it."""
+    """A JSON schema for the reply, as small models follow a format only if the server enforces
+    it."""
     name: dict[str, JsonValue] = {"type": "string"}
     if len(pool.live) <= _LONGEST_ENUM:
         name["enum"] = list(pool.live)
@@ -116,7 +117,7 @@ def _response_format(pool: Pool) -> JsonValue:
 
 
 def _last_list_in(text: str) -> list[str] | None:
-    """Models wrap their JSON in fences, and think aloud before it."""
+    """The last JSON list of names in a reply, which may have fences or reasoning around it."""
     with contextlib.suppress(IndexError, ValueError):
         return list(json.loads(_LIST_OF_NAMES.findall(text[-_LONGEST_REPLY:])[-1]))
     return None

@@ -28,7 +28,7 @@ def _check_policy(name: str) -> str:
 
 class CrewOptions(Options):
     size: int = Field(ge=1, le=MAX_NODES)
-    """How many nodes. Too high, and the arm waits whenever one is away."""
+    """How many nodes the crew has. Too high, and the arm waits whenever one is away."""
 
     policy: Annotated[str, AfterValidator(_check_policy)] = "agent"
     """`static`, `random`, `agent`, or your own as `module:attr`."""

@@ -22,7 +22,8 @@ class _Listing(BaseModel):
 
 
 def weights_digest(table: Hosted) -> str | None:
-    """From Ollama's list of models, or else from the Chat Completions one. Most have none."""
+    """The weights' digest, from Ollama's list of models or from `/models`. Most servers give
+    none."""
     key = table.endpoint.key()
     headers = {"Authorization": f"Bearer {key}"} if key else {}
     seconds = min(table.timeout_seconds, _PATIENCE_SECONDS)

@@ -9,7 +9,7 @@ class Pool(NamedTuple):
     """All that a policy knows, in the order of its parameters."""
 
     live: Sequence[str]
-    """By name. No other arm's crew has them."""
+    """The live nodes that no other arm's crew has, sorted by name."""
     size: int
     seed: int
     deaths: Mapping[str, int]

@@ -106,7 +106,7 @@ def _inputs_sha256(
 
 
 def _check_usable(directory: RunDirectory) -> None:
-    """Our files count as ours only beside our lock."""
+    """Refuse a folder that holds a run or other files. A replay's own files come with its lock."""
     path = directory.path
     if directory.holds_run:
         raise InputError(
@@ -131,7 +131,8 @@ def _stored(directory: RunDirectory, inputs: str) -> ReplayResult:
 
 @contextlib.contextmanager
 def _open_limiter(directory: RunDirectory, scenario: Scenario) -> Iterator[SpendLimiter]:
-    """An interrupted replay's calls stay in the journal, and count against the caps."""
+    """A spend limiter for the replay. An interrupted replay's calls still count against the
+    caps."""
     clock = Clock(0, {})
     clock.count({""})
     limiter = SpendLimiter(directory, 0, scenario.caps, {}, clock)

@@ -39,7 +39,7 @@ class ListedEvent(Options):
 
 class ReplayFile(CrewOptions):
     seed: int = 0
-    """Of the policy, and of generated churn."""
+    """The random seed of the policy, and of generated churn."""
 
     nodes: Annotated[
         list[_Name],

@@ -27,6 +27,8 @@ class ChurnEvent(NamedTuple):
 
 
 class EmittedEvent(NamedTuple):
+    """A line of a replay's `events.jsonl`."""
+
     t: int
     event: Literal["churn_kill", "churn_spawn", "rebuild_start", "rebuild_done"]
     node: str
@@ -38,7 +40,7 @@ class EmittedEvent(NamedTuple):
 
 @dataclass
 class Stint:
-    """The life of one crew."""
+    """The time during which an arm had one particular crew."""
 
     since: int
     crew: Sequence[str]
@@ -47,10 +49,12 @@ class Stint:
 
 @dataclass
 class Drop:
+    """A member's death or drain, and the wait for a new crew. It is deferred if it had to wait."""
+
     t: int
     node: str
     until: int | None = None
-    """When the wait ended: with a rebuild, or else with the arm."""
+    """When the wait ended: the crew was rebuilt, or the arm ended."""
     crew: Sequence[str] | None = None
     deferred: bool = True
 
@@ -73,19 +77,21 @@ class ArmCrews:
 
 
 class Vacancy(NamedTuple):
+    """An arm that needs a crew, and the pool to choose it from."""
+
     arm: str
     pool: Pool
 
 
 class Roster:
-    """An event costs a lookup and an insertion. Only a vacancy copies the pool."""
+    """Tracks live nodes and each arm's crew. Events are cheap: only a vacancy copies the pool."""
 
     def __init__(self, sizes: Mapping[str, int], seed: int, live: Iterable[str] = ()) -> None:
         self.arms = {arm: ArmCrews(size) for arm, size in sizes.items()}
         self.live = set(live)
         self.open: set[str] = set()
         self.arm_of: dict[str, str] = {}
-        """For each member of a crew."""
+        """The arm of each node that is in a crew."""
         self.emitted: list[EmittedEvent] = []
         self.t = 0
         self.idle_events = 0
@@ -94,7 +100,7 @@ class Roster:
         self._free = sorted(self.live)
         self._deaths = dict.fromkeys(self.live, 0)
         self._waiting: dict[str, None] = {}
-        """The arms that have no crew, longest first."""
+        """The arms that have no crew, those that have waited longest first."""
         self._fresh: Drop | None = None
         """The drop that the latest event caused."""
 
@@ -166,7 +172,7 @@ class Roster:
             drop.until = self.t
 
     def _disband(self, arm: str) -> None:
-        """Survivors go back to the pool, so that two halves of crews cannot wait on each other."""
+        """Free the whole crew, so that two partial crews cannot wait for each other's nodes."""
         stint = self.arms[arm].stints[-1]
         stint.until = self.t
         for name in stint.crew:

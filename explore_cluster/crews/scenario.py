@@ -28,11 +28,11 @@ class Scenario:
     seed: int
     selectors: Mapping[str, Selector]
     schedule: Callable[[int], Sequence[ChurnEvent]]
-    """For a seed."""
+    """Gives the churn events for a seed."""
     live: Sequence[str] = ()
-    """At the start."""
+    """The nodes that are live at the start."""
     end: int = 0
-    """A wait that is never over counts up to here, or else up to the last event."""
+    """The step at which unfinished waits stop counting, if it is later than the last event."""
     step_seconds: float | None = None
     """Known only for a real run's churn."""
     recorded: Sequence[Decision] | None = None
@@ -52,7 +52,7 @@ class Scenario:
 
 
 class _RecordedSelector:
-    """Gives a run's own answers, for a model or a user's code that the run does not hold."""
+    """Repeats a run's recorded choices, since a replay lacks the model or code that made them."""
 
     def __init__(self, provenance: Provenance, decisions: Iterable[Decision]) -> None:
         self.provenance, self._decisions = provenance, list(decisions)

@@ -17,10 +17,12 @@ from explore_cluster.runs.tracks import RunFailure
 
 
 class Selector(Protocol):
+    """Chooses an arm's crews, by a built-in policy, a user's function or a model."""
+
     provenance: Provenance
 
     def choose(self, pool: Pool, channel: LimiterChannel, account: Account) -> CrewChoice:
-        """A call to a model is charged to `account`, through `line`."""
+        """Choose a crew. Any call to a model is charged to `account`, through `channel`."""
 
 
 class BuiltInSelector:
@@ -35,7 +37,7 @@ class BuiltInSelector:
 
 
 class CustomSelector:
-    """It runs on the coordinator. Nodes never get its code."""
+    """A user's own policy function. It runs in the coordinator, and nodes never get its code."""
 
     def __init__(self, name: str, size: int, folder: Path) -> None:
         bundle = gather(folder, {"policy": name}, (), ())

@@ -6,7 +6,7 @@ from explore_cluster.crews.roster import ChurnKind, Roster
 from explore_cluster.fleet.store.survey import Fleet, Node
 
 # After an outage of Redis every node is briefly silent. So silence counts as death only once we
-# have watched for this long without as long a gap, or have doubted the node for this long.
+# have surveyed without a gap for this many leases, or the node has been suspect for as long.
 _DOUBT_LEASES = 0.4
 _GATHERING_MS = 10_000
 
@@ -20,10 +20,11 @@ class ChurnWatcher:
         self._first_survey: int | None = None
         self._gathered = False
         self.queues: set[str] = set()
-        """Those that the run has asked for. A node must serve them all."""
+        """The queues that the run has asked for. A crew's node must serve them all."""
 
     def has_gathered(self, fleet: Fleet) -> bool:
-        """Nodes get a while to judge the run's code, or the quickest would be the first crew."""
+        """Whether nodes have had time to accept the run. Without this wait, the quickest would
+        always be the first crew."""
         self._first_survey = self._first_survey or fleet.now
         self._gathered = (
             self._gathered
@@ -35,7 +36,10 @@ class ChurnWatcher:
     def churn(
         self, fleet: Fleet, roster: Roster, queues: Collection[str]
     ) -> list[tuple[ChurnKind, str]]:
-        """Members leave last, so that their crews are rebuilt from nodes that are still there."""
+        """The joins and exits since the last survey.
+
+        Crew members leave last, so that their crews are rebuilt from nodes that are still there.
+        """
         self.queues.update(queues)
         if fleet.now - self._last_survey > self._doubt_ms:
             self._watching_since = fleet.now

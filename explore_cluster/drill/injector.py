@@ -44,7 +44,7 @@ class DrillSetup:
 
 
 class Injector(LocalCluster):
-    """Unlike a plain local cluster, it revives nothing until a fault is undone."""
+    """A local cluster that restarts a killed part only when its fault is undone."""
 
     def __init__(self, setup: DrillSetup, home: Path) -> None:
         super().__init__(home)
@@ -111,7 +111,8 @@ class Injector(LocalCluster):
         return list(filter(None, map(_kept_by, keepers)))
 
     def strike(self, fault: Fault) -> Undo | None:
-        """Returns what ends the fault, or None if there is nothing to strike yet."""
+        """Inject a fault. Returns a function that ends it, or None if its target is not there
+        yet."""
         with contextlib.suppress(psutil.NoSuchProcess, ProcessLookupError):
             if fault.kind is FaultKind.FLUSH_REDIS:
                 return self._flush()
@@ -133,7 +134,7 @@ class Injector(LocalCluster):
         return lambda: self._command("CONFIG", "SET", "maxmemory", 0)
 
     def _fail_over(self) -> Undo:
-        """As a managed service does it: clients keep their connections to the demoted server."""
+        """Fail over like a managed Redis: clients stay connected to the demoted server."""
         self._retire_demoted()
         self._command("REPLICAOF", "127.0.0.1", 0)  # Nothing can listen there.
         self._command("CONFIG", "SET", "appendonly", "no")  # Its files are now complete.
@@ -148,7 +149,8 @@ class Injector(LocalCluster):
     def _retire_demoted(self) -> None:
         if _DEMOTED in self._children:
             child, _ = self._children.pop(_DEMOTED)
-            # At an orderly end, it and its keeper would remove its successor's socket.
+            # Kill it outright: on a clean exit, it and its keeper would remove the new server's
+            # socket.
             if child.alive:
                 os.kill(child.keeper_pid, signal.SIGKILL)
             child.close()
@@ -172,7 +174,11 @@ class Injector(LocalCluster):
         return resume
 
     def _strike_group(self, fault: Fault) -> Undo | None:
-        """A node's group holds its Celery and slots. Keepers of runners act as they would."""
+        """Kill or freeze a whole process group.
+
+        A node's group has its Celery and its slots, but not its runners' keepers, which react as in
+        a real failure.
+        """
         name, leader = fault.target, self.process(fault.target)
         if leader is None:
             return None
@@ -199,5 +205,5 @@ def _children(process: psutil.Process | None) -> list[psutil.Process]:
 
 
 def _kept_by(keeper: psutil.Process) -> psutil.Process | None:
-    """A keeper's other children are orphans that it adopted later."""
+    """The process that a keeper guards: its oldest child. The others are adopted orphans."""
     return next(iter(_children(keeper)), None)

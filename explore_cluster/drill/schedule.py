@@ -7,7 +7,7 @@ from enum import StrEnum
 from pydantic import BaseModel
 
 REDIS, COORDINATOR = "redis", "coordinator"
-# In leases. Some outages end before anyone may act on them, and most do not.
+# In multiples of the lease. Some outages thus end before any lease expires, and most do not.
 _SHORTEST_OUTAGE, _LONGEST_OUTAGE = 0.2, 2.5
 
 
@@ -39,7 +39,8 @@ class FaultKind(StrEnum):
 
     @property
     def lasts(self) -> bool:
-        """Whether the drill must undo it. What a node replaces by itself, the drill does not."""
+        """Whether the drill must undo the fault. A node replaces a killed slot or runner by
+        itself."""
         return self not in (FaultKind.KILL_SLOT, FaultKind.KILL_RUNNER, FaultKind.FLUSH_REDIS)
 
 
@@ -61,7 +62,8 @@ def draw_schedule(
     between: tuple[float, float],
     lease: float,
 ) -> list[Fault]:
-    """One fault in each of `count` equal parts of a time. Each kind comes before any repeats."""
+    """One fault in each of `count` equal parts of `between`. Every kind occurs before any
+    repeats."""
     rng, faults = random.Random(seed), []
     start, part = between[0], (between[1] - between[0]) / count
     deck: list[FaultKind] = []

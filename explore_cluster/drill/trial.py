@@ -16,7 +16,7 @@ from explore_cluster.reports.readers import reader_of
 from explore_cluster.runs.storage.directory import RunDirectory
 
 _LOOK_SECONDS = 0.05
-# A setback this many leases after a fault has ended is not put down to it.
+# A failed attempt is blamed on a fault only within this many leases of the fault's end.
 _BLAME_LEASES = 3
 
 log = logging.getLogger(__name__)
@@ -29,7 +29,7 @@ class InjectedFault(Fault):
     units_redone: int = 0
     """Units that it interrupted on its node."""
     redone_after_seconds: float | None = None
-    """From the fault until the last of those began again. Only arms keep that."""
+    """Seconds from the fault until the last of those units began again. Only arms record it."""
     back_after_seconds: float | None = None
     """From the fault's end until its target served again. None if the run ended first, and for a
     slot or a runner."""
@@ -37,18 +37,22 @@ class InjectedFault(Fault):
 
 @dataclass
 class _Ongoing:
+    """A fault whose target has not recovered yet. `ended` is when the fault was undone."""
+
     strike: InjectedFault
     undo: Undo
     ended: float | None = None
 
     @property
     def starts_a_client(self) -> bool:
-        """A node or a coordinator outlasts an outage of Redis, but refuses to start in one."""
+        """Whether undoing it starts a node or coordinator, which refuses to start without Redis."""
         return self.strike.kind in (FaultKind.KILL_NODE, FaultKind.KILL_COORDINATOR)
 
 
 @dataclass(frozen=True)
 class _View:
+    """One survey of the fleet and of the drilled run."""
+
     fleet: Fleet
     run: RunInFleet | None
 
@@ -93,6 +97,8 @@ def run_trial(
 
 
 class _Trial:
+    """Injects a schedule's faults as they fall due, and follows each until its target is back."""
+
     def __init__(self, injector: Injector, store: Store, schedule: Sequence[Fault]) -> None:
         self._injector, self._store, self._waiting = injector, store, list(schedule)
         self._ongoing: dict[str, _Ongoing] = {}
@@ -129,7 +135,8 @@ class _Trial:
                 self._ongoing[fault.target] = _Ongoing(self.strikes[-1], undo)
 
     def count_redone_units(self, directory: RunDirectory) -> None:
-        """Put each setback that the run recorded down to the fault that caused it, if one did."""
+        """Attribute each failed attempt that the run recorded to the fault that caused it, if
+        any."""
         for setbacks, began in reader_of(directory).setbacks() if self.strikes else ():
             causes = (
                 self._cause(each.node, each.kind, self._seconds(each.at)) for each in setbacks
@@ -160,7 +167,7 @@ class _Trial:
         return None
 
     def _can_strike(self, fault: Fault) -> bool:
-        """Faults overlap, but each target first recovers from its last."""
+        """Whether a fault may start now. Faults may overlap, but not on one target."""
         if fault.target in self._ongoing:
             return False
         if fault.target == REDIS:

@@ -1,4 +1,4 @@
-"""What `demo` runs and `init` copies."""
+"""The shipped examples, which `demo` runs and `init` copies, and the commands' way to find them."""
 
 import shutil
 from pathlib import Path

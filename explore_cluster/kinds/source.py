@@ -33,7 +33,7 @@ class CodeOptions(Options):
 
 
 def read_source(source: Source, overrides: Sequence[str]) -> tuple[str, Path, dict[str, Any]]:
-    """What errors call the source, the folder that its paths start from, and its fields."""
+    """Read an experiment. Returns its name for errors, the folder of its paths, and its fields."""
     if isinstance(source, Mapping):
         origin, folder = "the experiment", Path.cwd()
         try:

@@ -20,6 +20,8 @@ _LONGEST_ID = 200
 
 
 class ModelCall:
+    """One call with its retries. Each attempt is reserved before it is sent, and then settled."""
+
     def __init__(
         self, name: str, table: Hosted, prompt: Prompt, reserver: Reserver, kind: CallKind
     ) -> None:
@@ -30,14 +32,15 @@ class ModelCall:
         self._most = Tokens(input=prompt.most_tokens(table), output=table.most_output_tokens)
         self._hour_cache = prompt.asks_for_hour_cache
         self._seconds = 0.0
-        """Spent on attempts and pauses. Waiting for room under a cap is no fault of the model."""
+        """Time spent on attempts and pauses. Waiting for room under a cap does not count."""
 
     def make(self) -> Reply:
         retries = 0
         while isinstance(came := self._attempt(), RequestFailure):
             if came.lasting and self._reserver.in_unit:
-                # The run now fails, and grants no next attempt. So the unit waits there until it
-                # is stopped, and its code never sees an error that it could make a result of.
+                # The run is now failing, and will grant no further attempt. Asking again blocks the
+                # unit until it is stopped, so that its code never sees an error that it could turn
+                # into a result.
                 continue
             if came.kind is not ModelUnavailable:
                 raise came.kind(f"models.{self._name}: {came.what}")

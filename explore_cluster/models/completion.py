@@ -19,7 +19,7 @@ from pydantic import (
 from explore_cluster.runs.caps import Tokens
 
 
-# A field that cannot be read counts as absent. Refusing the reply would only buy it again.
+# An unreadable field counts as absent. Rejecting the reply would only mean paying for it again.
 def _or_none(value: object, validate: ValidatorFunctionWrapHandler) -> object:
     try:
         return validate(value)
@@ -36,7 +36,7 @@ _FINISH_REASONS = {
     **dict.fromkeys(("max_tokens", "model_length", "model_context_window_exceeded"), "length"),
     **dict.fromkeys(("abort", "insufficient_system_resource"), "error"),
 }
-"""Other servers' words for these two."""
+"""Other servers' words for the finish reasons `length` and `error`."""
 
 
 def _found_at(*paths: str) -> Any:
@@ -62,7 +62,8 @@ class Usage(BaseModel):
     upstream_cost: _Money = _found_at("cost_details.upstream_inference_cost")
 
     def tokens(self) -> Tokens | None:
-        """None if the server did not count: no prompt is made of no tokens."""
+        """The tokens used, or None if the server did not count them. A prompt of 0 means that
+        too."""
         prompt, output = self.prompt_tokens, self.completion_tokens
         if not prompt or output is None:
             return None
@@ -78,7 +79,10 @@ class Usage(BaseModel):
         )
 
     def billed(self) -> Decimal | None:
-        """With the user's own key behind OpenRouter, `cost` is only OpenRouter's fee."""
+        """The cost that the provider reported, if any.
+
+        With the user's own key behind OpenRouter, `cost` is only OpenRouter's fee.
+        """
         if self.is_byok:
             return None if self.upstream_cost is None else self.upstream_cost + (self.cost or 0)
         if self.cost is None and self.cost_in_usd_ticks:  # xAI's

@@ -41,7 +41,8 @@ def _client(base_url: str, proxy: str | None) -> httpx2.Client:
 
 
 def proxy_variable(base_url: str) -> str | None:
-    """The variable whose proxy leads to this URL. A proxy's loopback is not ours, so none there."""
+    """The proxy variable that applies to this URL. None for loopback, which a proxy cannot
+    reach."""
     url = urlsplit(base_url)
     if _is_this_machine(url.hostname or "") or urllib.request.proxy_bypass(url.netloc):
         return None
@@ -58,7 +59,7 @@ def _is_this_machine(host: str) -> bool:
 
 
 def headers_for(endpoint: Endpoint) -> dict[str, str]:
-    """OpenAI's variables go only to the URL that the same environment names for them."""
+    """A request's headers. Those from OpenAI's variables go only to `OPENAI_BASE_URL` or OpenAI."""
     headers = {}
     if endpoint.base_url == (os.environ.get("OPENAI_BASE_URL") or _OPENAI_URL).rstrip("/"):
         given = [(header, os.environ.get(name, "")) for name, header in _OPENAI_HEADERS.items()]

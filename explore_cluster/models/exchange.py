@@ -36,6 +36,8 @@ _NO_CREDIT = re.compile(r"your credit balance is too low", re.I)  # Anthropic sa
 
 @dataclass(frozen=True)
 class RequestFailure:
+    """Why a request failed, and which error the caller gets if no retry succeeds."""
+
     kind: type[ModelError]
     what: str
     retry_after: float | None = None
@@ -45,6 +47,8 @@ class RequestFailure:
 
 @dataclass(frozen=True)
 class Exchange:
+    """What came of one request. `ending` is how its reservation is to be settled."""
+
     ending: Literal["answered", "refused", "lost"]
     completion: Completion = field(default_factory=Completion)
     failure: RequestFailure | None = None
@@ -78,7 +82,10 @@ class ChatRequest:
         return Exchange("lost" if status in _GAVE_UP else "refused", failure=failure)
 
     def _fetch(self) -> tuple[httpx2.Response, bytes]:
-        """The library's timeout is for each read, and keep-alive bytes would never let it end."""
+        """Send the request under one overall deadline.
+
+        The library's timeout is for each read, so keep-alive bytes would stop it from ever firing.
+        """
         seconds, body = self._table.timeout_seconds, bytearray()
         give_up = time.monotonic() + seconds
         with self._client.stream(
@@ -152,7 +159,8 @@ class ChatRequest:
         return RequestFailure(ModelError, said)
 
     def _quote(self, said: object) -> str:
-        """Providers repeat a key that they refuse."""
+        """A provider's text, shortened and with the API key hidden, as refusals may repeat the
+        key."""
         text = str(said or "")
         return " ".join((text.replace(self._key, "[key]") if self._key else text).split())[:400]
 

@@ -1,4 +1,4 @@
-"""From an experiment's models and caps to what its run needs of them, and back on a node."""
+"""Checking that an experiment's models have prices, and carrying their tables to runners."""
 
 from collections.abc import Collection, Mapping
 
@@ -10,7 +10,7 @@ from explore_cluster.runs.caps import Caps, Tokens
 
 
 def check_prices(tables: Mapping[str, Table], caps: Collection[Caps]) -> None:
-    """A cost cap cannot hold for a model whose price is not known."""
+    """Raise `InputError` if there is a cost cap and a model whose price is not known."""
     if all(each.max_cost_usd is None for each in caps):
         return
     for name, table in tables.items():
@@ -34,7 +34,7 @@ def for_program(tables: Mapping[str, Table]) -> dict[str, ProgramModel]:
 
 
 def tables_of(program: Program) -> dict[str, Table]:
-    """In a runner. Only the endpoint that the node has vetted can be called."""
+    """A program's model tables, in a runner. Their endpoints are those that the node allowed."""
     return {
         name: Hosted.model_validate(model.settings | dict(model.endpoint))
         if model.endpoint

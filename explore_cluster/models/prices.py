@@ -7,7 +7,7 @@ from explore_cluster.models.table import Hosted
 from explore_cluster.runs.caps import Tokens
 
 _USUAL_TIERS = ("default", "priority")
-"""A project's settings or the provider's load may give a request either, whatever it asked for."""
+"""Service tiers that a provider may use for any request, whichever tier it asked for."""
 
 
 def cost_of(
@@ -22,8 +22,8 @@ def cost_of(
     def price(given: float | None) -> Decimal:
         return usual if given is None else Decimal(str(given))
 
-    # The table's prices are for the tier that it asks for. Where they are silent, the list tells
-    # how much dearer a cache write or another tier is.
+    # The table's prices are for the tier that it asks for. Where it has none for a cache write or
+    # another tier, scale them by the ratio that genai-prices has.
     written = tokens.cache_write * price(table.usd_per_million_cache_write)
     if written and table.usd_per_million_cache_write is None:
         plain = Tokens(input=tokens.cache_write)
@@ -63,7 +63,7 @@ def _marked_up(cost: Decimal, dearer: Decimal | None, usual: Decimal | None) -> 
 
 
 _UNLISTED: set[tuple[str, str | None]] = set()
-"""Models and URLs that were not found. A search that fails reads the whole list."""
+"""Models and URLs that genai-prices lacks. They are remembered because a failed lookup is slow."""
 
 
 def _listed_cost(

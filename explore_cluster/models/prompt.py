@@ -24,7 +24,7 @@ class _Image(BaseModel, extra="forbid"):
 
 
 class _Part(BaseModel, extra="forbid"):
-    """Audio and files have no bound that we know, so they are refused."""
+    """Text or an image. Audio and files are refused, as we know no bound on their tokens."""
 
     type: Literal["text", "image_url"]
     text: str | None = None
@@ -76,11 +76,12 @@ class Prompt:
         return any((part.cache_control or {}).get("ttl") == "1h" for part in self._parts)
 
     def fewest_tokens(self) -> int:
-        """Tokenizers split text between words and numbers before they merge anything."""
+        """A lower bound on the prompt's tokens: no tokenizer merges words or numbers with each
+        other."""
         return sum(len(_WORD_OR_NUMBER.findall(part.text or "")) for part in self._parts)
 
     def most_tokens(self, table: Hosted) -> int:
-        """No tokenizer makes more than one token of a byte. Tools and schemas are prompt too."""
+        """An upper bound on the prompt's tokens: one a byte, counting tools and schemas too."""
         parts = self._parts
         texts = [part.text for part in parts if part.text]
         nested = [value for value in table.extra_body.values() if isinstance(value, dict | list)]

@@ -21,7 +21,7 @@ class Reply(BaseModel):
 
 
 def why_cut_short(reply: Reply, model: str) -> str | None:
-    """Nothing may act on such a reply: it may be all reasoning, whose closing tag never came."""
+    """Why the reply is incomplete, if it is. Never act on such a reply: it may be all reasoning."""
     if reply.finish_reason == "length":
         return f"the reply was cut short; raise models.{model}.max_output_tokens"
     if reply.finish_reason.lower().startswith(("content_filter", "recitation", "safety")):

@@ -55,7 +55,7 @@ class Hosted(Options):
     """If not set, the input price."""
 
     usd_per_million_cache_write: _Price | None = None
-    """If not set, the input price, raised as genai-prices raises it for this model."""
+    """If not set, the input price times genai-prices's surcharge for this model's cache writes."""
 
     temperature: float | None = Field(default=None, ge=0)
     """If not set, the provider's own."""
@@ -70,13 +70,14 @@ class Hosted(Options):
     """Have replies streamed, which keeps proxies from dropping a long one."""
 
     output_limit_field: Literal["max_tokens", "max_completion_tokens"] | None = None
-    """If not set, the second for OpenAI's and Azure's hosts, and else the first."""
+    """The request field that limits output. If not set, `max_completion_tokens` for OpenAI's and
+    Azure's hosts, and otherwise `max_tokens`."""
 
     timeout_seconds: float = Field(default=300, gt=0, le=86400)
     """For one attempt. Too low, and replies that were paid for are lost."""
 
     max_retries: int = Field(default=5, ge=0, le=1000)
-    """Further attempts after one that fails for a passing reason."""
+    """Further attempts after one that fails for a temporary reason."""
 
     retry_seconds: float = Field(default=300, ge=0, le=86400)
     """No retry starts later than this after the first attempt."""
@@ -115,7 +116,7 @@ class Script(Options):
     """Given in order, at no cost. After the last, every reply is `<finish>`."""
 
     verifier_replies: list[str] = []
-    """The same, for calls of the kind `verifier`. After the last, it says YES."""
+    """Replies for calls of the kind `verifier`, given in order. After the last, it says YES."""
 
 
 def _choose(given: object) -> object:

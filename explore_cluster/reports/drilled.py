@@ -1,4 +1,4 @@
-"""What a drill reads of a run: the records that it compares, and what set units back."""
+"""What a drill reads of a run: the records that it compares, and each unit's failed attempts."""
 
 from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple, Self

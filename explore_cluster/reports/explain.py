@@ -77,7 +77,7 @@ def _in_fleet(store: Store, target: Target, labels: set[str]) -> Iterator[Pendin
 
 @dataclass(frozen=True)
 class _FleetSnapshot:
-    """What surrounds a run's units at one moment."""
+    """The fleet and one run at one moment, from which to say why a unit waits."""
 
     fleet: Fleet
     work: Workload

@@ -48,7 +48,8 @@ class Reader(ABC):
 
     @abstractmethod
     def past(self, item: str, names: "ItemNames") -> Iterable["PastResult"]:
-        """What came of an item, for `explain`. Note in `names` the items that there are."""
+        """An item's past results, for `explain`. Add every item's id to `names`, for
+        suggestions."""
 
     @abstractmethod
     def planned(self, item: str, names: "ItemNames") -> Iterable[tuple["PendingWork", str]]:

@@ -50,7 +50,7 @@ def spend_table(spend: Spend, novelty_per_usd: Mapping[str, float | None]) -> Sp
 
 
 def spend_notes(spend: Spend) -> Iterator[str]:
-    """Why the cost is not the whole story, if it is not."""
+    """Caveats on the cost, such as calls that had no price or are still open."""
     if spend.scripted_calls:
         yield f"A script, and no model, answered {count(spend.scripted_calls, 'call')}."
     if spend.refused_calls:

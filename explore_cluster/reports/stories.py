@@ -1,4 +1,4 @@
-"""What `explain` tells of an item, in any kind of run."""
+"""The models of an item's history, which `explain` prints for any kind of run."""
 
 from abc import abstractmethod
 
@@ -12,7 +12,7 @@ _MOST_NAMES = 5000
 
 
 class ItemNames(dict[str, None]):
-    """The first items of a run, from which to suggest one."""
+    """The ids of a run's first items, from which to suggest one when the user's is not found."""
 
     def note(self, name: str) -> None:
         if len(self) < _MOST_NAMES:
@@ -30,6 +30,8 @@ class EpochPlace(BaseModel):
 
 
 class PastResult(EpochPlace):
+    """One stored result of an item. Each kind of run adds its own fields."""
+
     execution_status: str
     node: str | None
     attempt: int
@@ -43,6 +45,8 @@ class PastResult(EpochPlace):
 
 
 class PendingWork(EpochPlace):
+    """An item's unit that is running or waiting now."""
+
     state: str
     """In words: where it runs, or why it waits."""
     attempt: int | None = None

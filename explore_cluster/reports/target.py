@@ -17,6 +17,8 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Target:
+    """The fleet, the run or both that a command is about."""
+
     address: Address | None
     """None for a run that is on no fleet now."""
     run_id: str | None = None
@@ -65,7 +67,8 @@ class Target:
 
     @contextlib.contextmanager
     def consult(self) -> Iterator[Store | None]:
-        """A connection for reading, or None where a stopped run's directory must speak alone."""
+        """A connection for reading, or None if the run has stopped and only its directory is at
+        hand."""
         store = None
         try:
             store = self.connect() if self.address else None

@@ -55,6 +55,8 @@ class Tokens(BaseModel):
 
 
 class Figures(BaseModel):
+    """Totals of calls, tokens and cost."""
+
     cost_usd: float = 0
     calls: int = 0
     """Attempts that have ended, whether they succeeded or not."""
@@ -71,6 +73,8 @@ class Figures(BaseModel):
 
 
 class ArmSpend(Figures):
+    """The totals of an arm or a track, and the same for each kind of call."""
+
     by_kind: dict[CallKind, Figures] = {}
 
 

@@ -32,6 +32,8 @@ class NodeForecast(BaseModel):
 
 
 class Forecast(BaseModel):
+    """What `--dry-run` prints. `waiting` has the reasons for which the run would wait."""
+
     name: str
     resumes: bool
     total_minutes: Minutes

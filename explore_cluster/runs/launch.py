@@ -68,6 +68,8 @@ class Definition(Protocol):
 
 @dataclass(frozen=True)
 class Launch:
+    """Where and how to run an experiment. None of it changes what the run computes."""
+
     run_dir: Path | None = None
     address: Address | None = None
     local_slots: int | None = None

@@ -19,6 +19,8 @@ class RunFailure(ExploreClusterError):
 
 
 class Plan(BaseModel):
+    """The units of one epoch. It is saved before they are submitted, and never made again."""
+
     epoch: int
     planned_at: float
     """The track's active seconds."""
@@ -48,6 +50,8 @@ class Stop(BaseModel):
 
 
 class Checkpoint(BaseModel):
+    """A track's state at its last boundary, from which a resume goes on."""
+
     epoch: int = 0
     head: str = ""
     """The hash of that epoch's file, which holds the hash of the one before."""
@@ -71,12 +75,16 @@ class EpochResults:
 
 @dataclass(frozen=True)
 class Folded:
+    """What a fold produces: the epoch file's summary and entries, and the state to checkpoint."""
+
     summary: BaseModel
     entries: Sequence[BaseModel]
     state: BaseModel
 
 
 class Track(Protocol):
+    """A chain of epochs. The loop calls `restore`, then `plan` and `fold` until it stops."""
+
     folder: str
     """Relative to the run directory."""
     title: str

@@ -103,8 +103,7 @@ class ArmsExperiment(Options):
     """Every item's `seed` derives from this."""
 
     serialize_families: bool = True
-    """Give an item that has no concurrency keys its family as one, so that such items run in
-    turn."""
+    """An item with no concurrency keys is keyed on its family, so those of a family take turns."""
 
     item_timeout_seconds: float = Field(default=600, gt=0, le=MAX_TIMEOUT_SECONDS)
     """An item that runs longer is killed, unless it has a `timeout_seconds` of its own."""

@@ -19,6 +19,7 @@ class UnitDraft:
 
 
 def alone(item: Item) -> UnitDraft:
+    """A draft of one item by itself, or of its error record if it is invalid."""
     if item.flaw is None:
         return UnitDraft([item])
     kind = type(item.compile_error).__name__ if item.compile_error else "ValueError"

@@ -37,6 +37,8 @@ class RouterSample:
 
 @dataclass(frozen=True)
 class Credit:
+    """What an epoch earned: its samples for the router, and its count of new keys."""
+
     samples: list[RouterSample]
     new_keys: int
 
@@ -152,6 +154,7 @@ def _take_flags(kind: str, family: str, flags: dict[str, float], fresh: set[str]
 
 
 def _sample_groups(entry: UnitEntry) -> list[list[Record]]:
+    """An entry's records, split by router sample: a whole episode group, or one record each."""
     if entry.records[0].execution_group_id is not None:
         return [entry.records]
     return [[record] for record in entry.records if record.execution_status != "skipped"]

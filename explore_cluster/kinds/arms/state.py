@@ -27,6 +27,8 @@ class Snapshot(BaseModel):
 
 
 class ReplicateState(BaseModel):
+    """What one replicate keeps in its checkpoint."""
+
     totals: Totals = Field(default_factory=Totals)
     worker_minutes: float = 0
     seconds: float = 0
@@ -73,6 +75,8 @@ class ReplicateState(BaseModel):
 
 
 class SeedSketch(BaseModel):
+    """A seed item's id, and the start of its text."""
+
     item_id: str
     text: str
 

@@ -11,6 +11,8 @@ from explore_cluster.kinds.arms.planners.router import Router
 
 
 class SpecChoice(BaseModel):
+    """A spec that an epoch took from the catalog, with its family's gain at the time."""
+
     spec_id: str
     family: str
     gain: float

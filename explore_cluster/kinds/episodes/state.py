@@ -28,6 +28,8 @@ class EpisodeEntry(BaseModel):
 
 
 class EpisodesState(BaseModel):
+    """The checkpoint's state: how far through the grid the run is, and its totals."""
+
     reached: int = 0
     """Every position below this has an entry."""
     owed: list[int] = []

@@ -1,4 +1,4 @@
-"""What a user should hear early in a search, before much is spent."""
+"""Warnings given early in a search, before much is spent: idle slots and a failing seed."""
 
 import math
 import re
@@ -21,7 +21,8 @@ _NOT_SENT = (
 
 
 def with_remedy(error: str) -> str:
-    """An evaluator's error, which names `code.include` if a file that was not sent may be why."""
+    """Add a hint about `code.include` to an evaluator's error, if a missing file may be the
+    cause."""
     if _OF_USERS_CODE.search(error) and _MISSING.search(error) and "code.include" not in error:
         return f"{error.rstrip('.')}. {_NOT_SENT}"
     return error
@@ -40,7 +41,10 @@ def on_slots(experiment: SearchExperiment, seed: ScoreReport, slots: int) -> Ite
 
 
 def on_seed(seed: ScoreReport) -> Iterator[str]:
-    """OpenEvolve's evaluators catch a missing package or compiler, and score it as 0."""
+    """Warn if the seed failed or reported an error.
+
+    OpenEvolve's evaluators often catch a missing package or compiler, and merely score it as 0.
+    """
     for cell in seed.cells:
         said = (line for line in cell.feedback.splitlines() if line.startswith("error: "))
         caught = next(said, "").removeprefix("error: ") or cell.artifacts.get("error")

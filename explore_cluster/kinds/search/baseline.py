@@ -1,4 +1,4 @@
-"""The track that a model's search is shown beside."""
+"""The baseline track: a search with no model, which a model's search is compared with."""
 
 from collections.abc import Sequence
 
@@ -24,7 +24,7 @@ class BaselineTrack(SearchTrack):
         self._search, self._may_begin = search, False
 
     def announce(self, folded: Folded) -> None:
-        """The caller hears only of the search."""
+        """Do nothing: `on_boundary` is called only for the main search."""
 
     def _next(self, pending_steps: Sequence[Step]) -> Step | Stop | None:
         if not self._may_begin:

@@ -65,7 +65,10 @@ def _blocks(text: str) -> Iterator[tuple[int, int]]:
 
 
 def _outside_blocks(text: str) -> list[list[str]]:
-    """Empty with no markers. Blank lines and line ends do not count, as rewrites drift in those."""
+    """The lines outside a file's blocks, or nothing if it has no markers.
+
+    Blank lines and trailing spaces are dropped, as a model that rewrites a file often changes them.
+    """
     edges = [edge for block in _blocks(text) for edge in block]
     if not edges:
         return []

@@ -26,7 +26,7 @@ REPORTS: dict[Stage, str] = {
 
 
 class InvalidProposal(BaseModel):
-    """`error.json`."""
+    """The contents of `error.json`: why a proposal was invalid, and the proposer's output."""
 
     reason: str
     evidence: str
@@ -46,7 +46,8 @@ class CandidateStore:
         return self.path(iteration, PROPOSAL).exists()
 
     def put(self, proposal: Proposal, tree: Tree | None) -> None:
-        """`proposal.json` comes last, so whatever is there without it was cut short."""
+        """Save a proposal and its tree. `proposal.json` is written last, and marks the save
+        complete."""
         iteration = proposal.iteration
         if self.has(iteration):
             raise FileExistsError(self.path(iteration, PROPOSAL))
@@ -74,7 +75,8 @@ class CandidateStore:
                 raise damaged(folder / path, "is missing")
         try:
             with reading(folder):
-                # A copy of a run directory may have lost its modes, so the proposal's count.
+                # A copied run directory may have lost its file modes, so take them from the
+                # proposal.
                 tree = Tree(Tree.read(folder).files, proposal.executable)
         except BadTree as error:
             raise damaged(folder, f"was changed: {error}") from None

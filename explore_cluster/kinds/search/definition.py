@@ -1,4 +1,4 @@
-"""A search, as the boundary loop takes it: from a file or a mapping to tracks."""
+"""Loads a search from a file or a mapping, and builds its proposer and tracks."""
 
 import math
 import os
@@ -54,7 +54,11 @@ class SearchDefinition:
         self._load(first_release=False)
 
     def _load(self, *, first_release: bool) -> None:
-        """The first release had no modes, and read an OpenEvolve config differently."""
+        """Read the experiment, its seed, its variants and its tasks.
+
+        With `first_release`, read them as that release did: it ignored file modes, and read an
+        OpenEvolve config differently.
+        """
         self.origin, self.folder, fields = read_fields(self._source, self._overrides, first_release)
         self.experiment = experiment = validate(SearchExperiment, fields, self.origin)
         self.name, self.longest_minutes = experiment.name, experiment.spend.max_minutes or math.inf
@@ -81,7 +85,7 @@ class SearchDefinition:
         self.fields: Fields = experiment.model_dump(mode="json") | {CONTENTS: self.contents}
 
     def _as_it_began(self, stored: Fields) -> Fields:
-        """Take up the rules that a stored search began under, and return the fields by those."""
+        """Our fields, reloaded under the first release's rules if that release began the search."""
         if resume_policy.is_of_first_release(stored):
             self._load(first_release=True)
         return self.fields

@@ -1,4 +1,4 @@
-"""The optimize file."""
+"""The model of the optimize file, which describes a search."""
 
 from collections.abc import Iterator
 from typing import Annotated, Literal, Self
@@ -41,13 +41,14 @@ class Scorer(ScorerOptions):
     """The tree's main file, which `evaluate` is given."""
 
     reward_mode: Literal["raw", "positive-binary"] = "raw"
-    """A cell passes if its reward is 1, or else if it is above 0."""
+    """With `raw`, a cell passes if its reward is 1. With `positive-binary`, if it is above 0."""
 
     pass_threshold: float | None = None
     """If set, a cell passes if its reward is at least this."""
 
     failed_cells: Literal["no-score", "not-passed"] = "no-score"
-    """A failed cell leaves its candidate without a score, or else counts as a reward of 0."""
+    """With `no-score`, a failed cell leaves its candidate without a score. With `not-passed`, it
+    counts as a reward of 0."""
 
     models: list[str] | None = None
     """The models that a `python` scorer gets. If not set, all but the proposer's."""
@@ -85,8 +86,8 @@ class Scorer(ScorerOptions):
 
 class Proposer(Options):
     kind: ProposerKind | None = None
-    """If not set, the first that the file has what it needs for: a `command`, a `plugin`, the
-    model's table, or else nothing, which is `mutate`."""
+    """Which proposer to use. If not set: `command` if there is a `command`, `python` if there is a
+    `plugin`, `model` if the model has a table, and otherwise `mutate`."""
 
     parents: Literal["best", "pareto"] = "best"
     """Build on the best candidate, or on one drawn from those that are best at some task."""
@@ -101,8 +102,8 @@ class Proposer(Options):
     """`model`: the form to ask for. A reply may use either."""
 
     baseline: bool | None = None
-    """Whether `mutate` then gets as many iterations, for comparison. That doubles the scoring. If
-    not set, it does after a `model`, unless the scorer calls models too."""
+    """Whether to run `mutate` afterwards for as many iterations, for comparison. That doubles the
+    scoring. If not set, it runs after a `model` proposer, unless the scorer calls models too."""
 
     command: list[Text] | None = Field(default=None, min_length=1)
     """`command`: the program and its arguments."""
@@ -145,13 +146,13 @@ class Gate(Options):
     """`score`, `pass_rate`, `source_bytes`, `regressions`, or a metric that cells report."""
 
     min: float | None = None
-    """The least that passes."""
+    """The lowest value that passes."""
 
     max: float | None = None
-    """The most that passes."""
+    """The highest value that passes."""
 
     split: Split = "validation"
-    """Whose cells are measured."""
+    """The split whose cells are measured."""
 
     profile: str | None = None
     """If not set, every profile must pass."""
@@ -166,7 +167,7 @@ class Gate(Options):
     """With `confidence`, fewer cells than this fail the gate."""
 
     resamples: int = Field(default=2000, ge=100, le=100_000)
-    """How many the bootstrap draws."""
+    """How many resamples the bootstrap draws."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -190,11 +191,11 @@ class SearchExperiment(Options):
     """How many trees to propose."""
 
     iterations_in_flight: int = Field(default=1, ge=1, le=MAX_IN_FLIGHT)
-    """Propose iteration n from the population at n − k. Too low leaves scorer slots idle, and too
-    high builds on old news."""
+    """How many iterations may run at once. With k, iteration n is proposed from the results up to
+    iteration n − k. Too low leaves scorer slots idle, and too high builds on stale results."""
 
     max_new_iterations: int | None = Field(default=None, ge=0)
-    """The most that one command completes. The same command again goes on."""
+    """Stop after this many iterations in one invocation. Running the command again continues."""
 
     patience: int | None = Field(default=None, ge=1)
     """Stop after this many iterations in a row without a new best."""
@@ -224,10 +225,11 @@ class SearchExperiment(Options):
     """How many times the search scores each task."""
 
     final_attempts: int | None = Field(default=None, ge=1, le=30_000)
-    """The same, for finalists and the champion. If not set, three times `attempts`."""
+    """How many times finalists and the champion score each task. If not set, three times
+    `attempts`."""
 
     finalists: int = Field(default=3, ge=1, le=MAX_FINALISTS)
-    """How many of the best are scored again and ranked. The seed joins them if it is not one."""
+    """How many of the best candidates are scored again and ranked. The seed always joins them."""
 
     gates: list[Gate] = Field(default=[], max_length=100)
     """What a finalist must pass to be champion."""
@@ -316,7 +318,8 @@ class SearchExperiment(Options):
         return usual if self.proposer.baseline is None else self.proposer.baseline
 
     def serving(self, split: Split) -> Split:
-        """The split itself, or if it has no tasks the one that stands in for it."""
+        """The split to use for `split`: itself, or if it has no tasks, validation and then
+        train."""
         if split == "test" and self.splits.test is not None:
             return "test"
         return "validation" if split != "train" and self.splits.validation is not None else "train"

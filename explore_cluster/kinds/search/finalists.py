@@ -1,4 +1,9 @@
-"""After the search: the finalists, their ranking, the one promoted and the champion. It is pure."""
+"""Choosing a champion after the search, from stored reports alone.
+
+The finalists and the seed are scored again and ranked. The first is promoted: it and the seed are
+scored once more, on the test split. It is champion if it passes its gates and does not lose to the
+seed.
+"""
 
 import math
 from collections.abc import Callable, Iterable, Sequence
@@ -25,7 +30,7 @@ Reports = Callable[[Stage, int], ScoreReport | None]
 
 
 class Standing(BaseModel):
-    """A candidate, as scored again."""
+    """How one candidate did when it was scored again, in the validation or final stage."""
 
     iteration: int
     candidate_id: str
@@ -53,25 +58,27 @@ class Standing(BaseModel):
         return (*self.order_before_score(), -rank_of(self.score), self.source_bytes, self.iteration)
 
     def order_before_score(self) -> tuple[float, ...]:
-        """By failures, gates and `minimize`."""
+        """The first part of the sort key: failure, then gates, then the `minimize` metrics."""
         violation = max((gate.violation for gate in self.gates), default=0)
         lows = (math.inf if value is None else value for value in self.minimized.values())
         return (self.failure is not None, not self.passed, violation, *lows)
 
 
 class SearchVerdict(BaseModel):
+    """How far the choice of a champion has come, and its result."""
+
     ranking: list[Standing] = []
     """The finalists on the validation split, best first."""
     final: Standing | None = None
-    """The first of them on the test split, if it was promoted."""
+    """The first-ranked finalist on the test split, if it was promoted."""
     seed_validation: Standing | None = None
     seed_final: Standing | None = None
-    """The seed at those stages."""
+    """The seed's standing in the validation stage, and in the final stage."""
     final_gain: Gain | None = None
-    """`final` minus `seed_final`, unless they are the same."""
+    """`final` minus `seed_final`. None if the seed itself was promoted."""
     champion: Standing | None = None
     doubts: list[str] = []
-    """What goes against a champion that was named under the first rules."""
+    """Warnings about a champion that the first release named, where the evidence is against it."""
 
     @property
     def lost_to_the_seed(self) -> bool:
@@ -80,7 +87,7 @@ class SearchVerdict(BaseModel):
 
 
 def splits_of(stage: Stage, experiment: SearchExperiment) -> list[Split]:
-    """What a stage scores. The first is what its score is on."""
+    """The splits that a stage scores. A candidate is ranked on the first."""
     if stage == "search":
         return ["train"]
     first = experiment.serving("validation" if stage == "validation" else "test")
@@ -91,7 +98,7 @@ def splits_of(stage: Stage, experiment: SearchExperiment) -> list[Split]:
 def decide(
     experiment: SearchExperiment, members: Sequence[Member], reports: Reports
 ) -> tuple[SearchVerdict, list[tuple[Stage, int]]]:
-    """The verdict so far, and the reports that it needs next. With none, it is the last word."""
+    """The verdict so far, and the reports that it still needs. If it needs none, it is final."""
     by_score = not experiment.scorer.defines_passing
     judge, verdict = (
         FinalistJudge(experiment, members, reports, regress_by_score=by_score),
@@ -116,7 +123,10 @@ def decide(
 
 
 def _loses_to_the_seed(verdict: SearchVerdict) -> bool:
-    """With no test split, a lower score may be the price of a gate or of what is minimized."""
+    """Whether the promoted candidate is measurably worse than the seed, and so is no champion.
+
+    With no test split, a lower score is allowed if the candidate won on a gate or on `minimize`.
+    """
     found, seed = verdict.final_gain, verdict.seed_validation
     if found is None or seed is None or found.verdict != "worse":
         return False
@@ -125,7 +135,7 @@ def _loses_to_the_seed(verdict: SearchVerdict) -> bool:
 
 
 class FinalistJudge:
-    """Measures candidates from their reports."""
+    """Works out finalists' standings, their ranking and their gain from their reports."""
 
     def __init__(
         self,
@@ -152,7 +162,8 @@ class FinalistJudge:
         return sorted((self.standing("validation", n) for n in iterations), key=Standing.order)
 
     def gain(self, promoted: Standing) -> Gain | None:
-        """From the final stage alone, whose cells had no part in choosing `promoted`."""
+        """The gain over the seed in the final stage, whose cells had no part in choosing
+        `promoted`."""
         own, seeds = self._reports("final", promoted.iteration), self._reports("final", 0)
         if promoted.iteration == 0 or own is None or seeds is None:
             return None

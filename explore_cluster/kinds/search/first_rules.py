@@ -62,5 +62,5 @@ def _against(
 
 
 def _merit(standing: Standing) -> tuple[float, ...]:
-    """Its place in a ranking, without what only breaks ties."""
+    """The ranking's sort key, without its tie-breakers."""
     return (*standing.order_before_score(), -rank_of(standing.score))

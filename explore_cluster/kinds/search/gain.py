@@ -14,11 +14,14 @@ from explore_cluster.kinds.search.scoring.scores import ScoreReport
 
 LEVEL = 0.95
 _ENOUGH_TO_AGREE = 3
-"""One fair coin beats another twice running 6.3% of the time, and three times running 1.6%."""
+"""The fewest identical samples that count as evidence on their own. One fair coin beats another
+twice running 6.3% of the time, and three times running 1.6%."""
 _LARGEST = 1e300  # Past this, a difference or its interval overflows.
 
 
 class Gain(BaseModel):
+    """A candidate's mean score minus the seed's, over the same cells."""
+
     split: Split
     cells: int
     """The pairs of cells: those that have a score for both trees."""
@@ -39,10 +42,11 @@ def measure(
     led: bool,
     is_noisy: Callable[[], bool],
 ) -> Gain:
-    """One or two samples can agree by luck, so two facts from earlier stages must back them.
+    """The candidate's gain over the seed on one split, from a paired t-test.
 
-    `led` says that the candidate outscored the seed in the ranking, and `is_noisy` that the scorer
-    has been seen to give one tree two scores for one task.
+    One or two samples can agree by luck, so they count only if earlier stages support them. `led`
+    says that the candidate outscored the seed in the ranking. `is_noisy` says whether the scorer
+    has ever given one tree two scores for one task.
     """
     differences = _differences(candidate, seed, split)
     cells = [each for task in differences.values() for attempt in task.values() for each in attempt]
@@ -77,7 +81,7 @@ def shows_noise(reports: Iterable[ScoreReport]) -> bool:
 def _differences(
     candidate: ScoreReport, seed: ScoreReport, split: Split
 ) -> dict[str, dict[int, list[float]]]:
-    """By task and attempt, one for each profile."""
+    """The candidate's score minus the seed's, by task and attempt, with one value a profile."""
     before = {cell.position: cell.score for cell in seed.of(split)}
     found: dict[str, dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
     for cell in candidate.of(split):
@@ -88,9 +92,9 @@ def _differences(
 
 
 def _samples(tasks: Iterable[dict[int, list[float]]]) -> list[float]:
-    """The tasks' means. If those show no spread, as one task cannot, the attempts' means.
+    """The samples for the t-test: a mean for each task, or if those agree, for each attempt.
 
-    An attempt has the same random seed under every profile, so profiles are never samples.
+    Profiles are never samples, because an attempt has the same random seed under all of them.
     """
     attempts = [[mean(profiles) for profiles in task.values()] for task in tasks]
     means = [mean(each) for each in attempts]
@@ -98,5 +102,5 @@ def _samples(tasks: Iterable[dict[int, list[float]]]) -> list[float]:
 
 
 def _agree(samples: Sequence[float]) -> bool:
-    """Apart from rounding, which a t-test would take for a very small spread."""
+    """Whether the samples are equal apart from rounding, which a t-test would take for spread."""
     return math.isclose(min(samples), max(samples))

@@ -1,4 +1,4 @@
-"""Measuring a candidate, and holding it to gates. It is pure."""
+"""Gates: limits on a metric that a finalist must meet to be champion. No I/O."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -24,7 +24,7 @@ class GateResult(BaseModel):
 
     metric: str
     split: Split
-    """The split that served."""
+    """The split that was measured, which stands in for the gate's own if that has no tasks."""
     profile: str
     min: float | None
     max: float | None
@@ -59,7 +59,7 @@ class Evidence:
     """Whether a task regresses when its score falls, or else when its pass rate does."""
 
     def samples(self, metric: str, split: Split, profile: str | None) -> list[float] | None:
-        """One for each cell, or one for the tree. None if any is missing."""
+        """A metric's value in each cell, or its one value for the tree. None if any is missing."""
         cells = self.report.of(split, profile)
         if metric == "source_bytes":
             return [self.source_bytes]
@@ -71,7 +71,7 @@ class Evidence:
         return values if values and len(values) == len(cells) else None
 
     def _regressed(self, seed: Sequence[ScoredCell], candidate: Sequence[ScoredCell]) -> bool:
-        """The cells are those of one task."""
+        """Whether the candidate did worse than the seed, given the cells of one task."""
         before, now = score_of(seed), score_of(candidate)
         if not self.regress_by_score or before is None:
             return pass_rate(candidate) < pass_rate(seed)

@@ -25,10 +25,12 @@ from explore_cluster.runs.tracks import Checkpoint, Plan
 SEARCH, BASELINE = "search", "baseline"
 EVALUATOR = f"{SEARCH}/evaluator"
 CONTENTS = "contents"
-"""Among a manifest's fields: the hashes of the files that the experiment names."""
+"""The key in `Manifest.experiment` for the hashes of the files that the experiment names."""
 
 
 class Step(NamedTuple):
+    """The work of one epoch: scoring one iteration's candidate in one stage."""
+
     stage: Stage
     iteration: int
 
@@ -37,11 +39,11 @@ _STEP = TypeAdapter(Step)
 
 
 class StepNotes(BaseModel):
-    """A plan's notes."""
+    """What a search saves in `Plan.notes` in order to fold the epoch."""
 
     step: Step
     positions: list[Position]
-    """One for each unit."""
+    """The grid position of each of the plan's units."""
 
     @classmethod
     def of(cls, plan: Plan) -> "StepNotes":
@@ -49,7 +51,7 @@ class StepNotes(BaseModel):
 
 
 def step_of(plan: Plan) -> Step:
-    """It is asked many times a second, so it does not read the positions."""
+    """A plan's step. This is called many times a second, so it skips validating the positions."""
     assert isinstance(plan.notes, dict)
     return _STEP.validate_python(plan.notes["step"])
 
@@ -60,8 +62,8 @@ class StepSummary(BaseModel):
     step: Step
     minutes: float
     seals: dict[str, str] = {}
-    """The SHA-256 of each file of the candidate that the step commits. With none, a cap or a
-    failure postponed the step, and the epoch's entries are the cells that it had finished."""
+    """The SHA-256 of each candidate file that the step commits. If it is empty, a cap or a failure
+    postponed the step, and the epoch's entries are the cells that it had finished."""
     member: Member | None = None
     unsandboxed: bool = False
 
@@ -87,6 +89,8 @@ class SearchState(BaseModel):
 
 
 class SearchIndex:
+    """A search's committed steps and population, rebuilt from the heads of its epoch files."""
+
     def __init__(self, directory: RunDirectory, folder: str, experiment: SearchExperiment) -> None:
         self.folder, self.experiment, self.history = folder, experiment, History(directory, folder)
         self.candidate_store = CandidateStore(
@@ -95,7 +99,7 @@ class SearchIndex:
         self.checkpoint = Checkpoint()
         self.members: list[Member] = []
         self.committed: dict[Step, tuple[int, StepSummary]] = {}
-        """Each with its epoch."""
+        """Each committed step's epoch and summary."""
         self.postponed: dict[Step, list[int]] = defaultdict(list)
         self.first_with_tree: dict[str | None, int] = {}
         self._later_reports: dict[Step, ScoreReport] = {}
@@ -133,6 +137,7 @@ class SearchIndex:
         return [plan for plan, _ in self.history.saved_plans(self.checkpoint)]
 
     def leftovers(self, step: Step) -> list[ScoredCell]:
+        """The cells that a step had finished before it was postponed."""
         epochs = self.postponed.get(step, ())
         return [cell for epoch in epochs for cell in self.history.entries(epoch, ScoredCell)]
 

@@ -1,4 +1,4 @@
-"""A search, as the rest of the product sees it."""
+"""The `Kind` for searches."""
 
 from pathlib import Path
 

@@ -16,7 +16,8 @@ log = logging.getLogger(__name__)
 def read_fields(
     source: Source, overrides: Sequence[str], first_release: bool
 ) -> tuple[str, Path, dict[str, Any]]:
-    """What to call the source in errors, the folder that its paths start from, and its fields."""
+    """Read an optimize file. Returns its name for errors, the folder of its paths, and its
+    fields."""
     named = _with_plugins_named(source) if isinstance(source, Mapping) else source
     origin, folder, fields = read_source(named, overrides)
     with located(f"{origin}: openevolve_config"):

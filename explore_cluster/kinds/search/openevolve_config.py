@@ -29,7 +29,8 @@ _OF_THE_MODEL = {
 }
 _THEIR_DEFAULTS = {"base_url": "https://api.openai.com/v1", "api_key_env": "OPENAI_API_KEY"}
 _THEIR_FEATURES = ["complexity", "diversity"]
-# How the names start to which they send no `temperature` or `top_p`. OpenAI refuses both there.
+# Prefixes of the models to which OpenEvolve sends no `temperature` or `top_p`, as OpenAI refuses
+# them.
 _REASONING_MODELS = ("o1", "o3", "o4-", "gpt-5", "gpt-oss-120b", "gpt-oss-20b")
 _MOST_KEYS = 1000
 
@@ -62,7 +63,8 @@ def import_config(fields: dict[str, Any], folder: Path, *, first_release: bool) 
 
 
 def _has(given: dict[str, Any], key: str) -> bool:
-    """A patience below 1 is their way to stop at a target score, which we have no match for."""
+    """Whether the key has a usable value. In OpenEvolve a patience below 1 means stopping at a
+    target score, which we do not support."""
     value = given.get(key)
     if key == "early_stopping_patience" and isinstance(value, int):
         return value >= 1
@@ -70,7 +72,7 @@ def _has(given: dict[str, Any], key: str) -> bool:
 
 
 def _flattened(config: dict[Any, Any], path: Path) -> Iterator[tuple[str, Any]]:
-    """Its sections are one deep. Aliases could make a small file vast, so no more is read."""
+    """The config's values by dotted key, one level deep, as YAML aliases can make a file vast."""
     keys = 0
     for name, value in config.items():
         keys += len(value) if isinstance(value, dict) else 1
@@ -83,7 +85,10 @@ def _flattened(config: dict[Any, Any], path: Path) -> Iterator[tuple[str, Any]]:
 
 
 def _take_evaluation(given: dict[str, Any], fields: dict[str, Any]) -> dict[str, Any]:
-    """What only an OpenEvolve evaluator has. The optimize file's own timeout is for all stages."""
+    """Take the options for an OpenEvolve evaluator out of `given`.
+
+    OpenEvolve's timeout is for each stage, but one set in the optimize file is for all stages.
+    """
     scorer = fields.get("scorer")
     if not isinstance(scorer, dict) or scorer.get("kind") != "openevolve":
         return {}
@@ -96,9 +101,10 @@ def _take_evaluation(given: dict[str, Any], fields: dict[str, Any]) -> dict[str,
 def _take_model(
     given: dict[str, Any], fields: dict[str, Any], first_release: bool
 ) -> dict[str, Any]:
-    """The first model, unless the optimize file has another proposer or its own endpoint.
+    """Take the config's first model out of `given`, and return it as a `[models.main]` table.
 
-    A `provider` such as `claude_code` is no endpoint, and its names would mean nothing to OpenAI.
+    It is empty if the optimize file has another proposer or its own endpoint, or if the model's
+    `provider` is one such as `claude_code`, whose names would mean nothing to OpenAI.
     """
     proposer, models = fields.get("proposer", {}), fields.get("models", {})
     if not (isinstance(proposer, dict) and isinstance(models, dict)):

@@ -1,6 +1,6 @@
-"""When a search's failures are an outage and not bad proposals, and giving those iterations back.
+"""Telling an outage from a run of bad proposals, and refunding the iterations that it spoiled.
 
-An iteration that is given back keeps its outcome. It counts against neither `iterations` nor
+A refunded ("given back") iteration keeps its outcome. It counts against neither `iterations` nor
 `patience`, so the search goes on for that many more.
 """
 
@@ -24,7 +24,8 @@ LONGEST_STREAK = 10
 
 _Kind = Literal["crashed", "invalid", "evaluator"]
 _ALIKE_AT_THE_END: dict[_Kind, int] = {"crashed": 2, "invalid": 3, "evaluator": LONGEST_STREAK}
-"""A bad candidate often makes an evaluator raise, and seldom makes a proposer's process fail."""
+"""How many identical failures of each kind at the end of a search count as an outage. A bad
+candidate often makes an evaluator raise, and seldom makes a proposer's process fail."""
 _SHOWN_LINES, _LONGEST_LINE = 5, 300
 _WORD = re.compile(r"\w+")
 
@@ -51,6 +52,8 @@ class _GivenBack(BaseModel):
 
 
 class Outages:
+    """Finds streaks of failed iterations, and keeps the refunded ones in `given-back.json`."""
+
     def __init__(self, index: SearchIndex) -> None:
         self._index = index
         self._path = index.history.directory / f"{index.folder}/given-back.json"
@@ -59,7 +62,7 @@ class Outages:
         self._failures: dict[int, _Failure | None] = {}
 
     def owed(self) -> set[int]:
-        """The iterations that a resume gives back, with those that earlier ones did."""
+        """The iterations that a resume would refund, including those already refunded."""
         stop, known = self._index.checkpoint.stop, len(self._index.members)
         failed = stop is not None and stop.reason == PERSISTENT_FAILURE
         return self.given_back | set(range(known - self.streak(known), known) if failed else ())
@@ -70,7 +73,8 @@ class Outages:
             self.given_back = owed
 
     def streak(self, known: int, most: int | None = None) -> int:
-        """How many in a row, at the end of the first `known` members, may be an outage's."""
+        """How many of the first `known` iterations, counting back from the last, look like an
+        outage."""
         length = 0
         while length != most and self._failure(known - 1 - length):
             length += 1
@@ -80,7 +84,8 @@ class Outages:
         return self._stop() if self._last_are_alike(LONGEST_STREAK) else None
 
     def stop_at_the_end(self) -> Stop | None:
-        """With no iteration left to end it, a shorter streak counts too."""
+        """The stop for an outage as the search ends, when a shorter streak of failures is
+        enough."""
         known = len(self._index.members)
         if nothing_scored(self._index):
             return self._stop()
@@ -144,7 +149,8 @@ class Outages:
 
 
 def nothing_scored(index: SearchIndex) -> bool:
-    """With `failed_cells`, a candidate whose every cell failed has a score of 0. That is none."""
+    """Whether no candidate has a real score. A 0 that `failed_cells` gave to all cells is not
+    one."""
     return not any(
         member.score or not all(cell.failure for cell in _cells(index, member))
         for member in index.members

@@ -24,7 +24,7 @@ def candidate_id(iteration: int) -> str:
 
 
 class Proposal(BaseModel):
-    """`proposal.json`."""
+    """The contents of `proposal.json`: what was proposed for one iteration."""
 
     iteration: int
     parent_id: str | None = None
@@ -34,7 +34,7 @@ class Proposal(BaseModel):
     invalid: str | None = None
     """Why it was not accepted."""
     crashed: bool = False
-    """That is because the proposer's process failed or ran out of time."""
+    """Whether it is invalid because the proposer's process failed or ran out of time."""
     files: dict[str, str] = {}
     """The SHA-256 of each file in `source/`."""
     executable: list[str] = []
@@ -101,7 +101,7 @@ _Ranked = TypeVar("_Ranked", bound=Outcome)
 
 
 def rank_of(score: float | None) -> float:
-    """No score ranks below every real one."""
+    """A sort key under which a missing score is below every real one."""
     return -math.inf if score is None else score
 
 
@@ -122,7 +122,7 @@ def iterations_without_gain(members: Sequence[Member], given_back: Collection[in
 
 
 def pareto_parent(members: Sequence[Member], chance: random.Random) -> Member:
-    """One that nothing dominates, drawn in proportion to the tasks at which it is best."""
+    """Draw a parent from the Pareto front, in proportion to the tasks at which each is best."""
     ranked = leaders(members)
     if not ranked:
         return members[0]

@@ -31,19 +31,22 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class ProposerSetup:
-    """Where a track's trees come from."""
+    """A track's proposer, and the options with which it is called."""
 
     name: str
     propose: Propose
     bounds: Bounds
     parents: str = "best"
     bounded: bool = True
-    """Variants are not held to the bounds."""
+    """Whether its trees must keep within `bounds`. Fixed variants need not."""
     takes_turns: bool = False
-    """It calls a model at once, so the next proposal can wait for that call to be granted."""
+    """Whether proposals reserve their model calls in order (see `reservation_order`). Only a
+    proposer that calls its model straight away can afford to."""
 
 
 class ProposalPool:
+    """Runs a track's proposer in threads, and saves each proposal to the candidate store."""
+
     def __init__(
         self,
         proposer: ProposerSetup,
@@ -55,12 +58,13 @@ class ProposalPool:
         self._proposer, self._index, self._tasks = proposer, index, tasks
         self._limiter, self._may_write = limiter, may_write
         self._done: dict[int, threading.Event] = {}
-        """Not the threads themselves: one whose `join` is interrupted passes for ended."""
+        """By iteration, set when its thread ends. A thread whose `join` is interrupted looks
+        ended."""
         self._last_turn: ReservationTurn | None = None
         self.failure: BaseException | None = None
-        """What stopped a proposer. None is started after it."""
+        """The error that stopped a proposer. No proposal is started after it."""
         self.denied = False
-        """A cap denied a proposer's call. None is started after that either."""
+        """Whether a cap denied a proposer's call. No proposal is started after that either."""
 
     def start(self, iteration: int, population: Sequence[Member]) -> None:
         """Have the iteration proposed, unless it has been or is being."""
@@ -77,7 +81,7 @@ class ProposalPool:
         return iteration in self._done or self._index.candidate_store.has(iteration)
 
     def is_ready(self, iteration: int, patience: float) -> bool:
-        """Whether the proposal is on disk, or is within so many seconds."""
+        """Whether the proposal is on disk, after waiting up to `patience` seconds for it."""
         if done := self._done.get(iteration):
             if not done.wait(patience):
                 return False
@@ -89,7 +93,7 @@ class ProposalPool:
         return not all(done.is_set() for done in self._done.values())
 
     def await_replies(self) -> None:
-        """A reply that nobody waits for is lost, and counts against the caps at its worst case."""
+        """Wait for open model calls, as a reply that is lost is charged at its worst case."""
         if not (self.busy and (calls := self._open_calls())):
             return
         log.warning(
@@ -159,6 +163,7 @@ class ProposalPool:
         )
 
     def _judged(self, result: ProposalResult, parent: Tree) -> ProposalResult:
+        """The proposal, made invalid if it changes what the bounds do not allow."""
         if result.tree is None or not self._proposer.bounded:
             return result
         changed = ", ".join(parent.differences(result.tree)) or "nothing"

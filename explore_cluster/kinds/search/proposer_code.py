@@ -36,7 +36,7 @@ def _hashes(experiment: SearchExperiment, folder: Path) -> dict[str, str]:
         code = gather(folder, {"proposer": str(options.plugin)}, (), ()).code
         return code.installed | {path: facts.sha256 for path, facts in code.files.items()}
     hashes = {}
-    # The program and its script. Later words may name files that it writes.
+    # Hash only the program and its script. Later arguments may name files that it writes.
     for word in (options.command or [])[:2] if options and kind == "command" else ():
         with contextlib.suppress(OSError):  # A prompt may be too long for a file's name.
             if (folder / word).is_file():

@@ -9,7 +9,7 @@ from explore_cluster.runs.spend.reservations import LimiterAnswer, LimiterChanne
 
 
 class ReservationTurn:
-    """One proposal's `LimiterChannel`. Its first call waits for that of the proposal before it."""
+    """One proposal's `LimiterChannel`. Its first reservation waits for the previous proposal's."""
 
     def __init__(self, channel: LimiterChannel, before: "ReservationTurn | None") -> None:
         self._channel, self._before = channel, before

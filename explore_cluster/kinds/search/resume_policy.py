@@ -1,8 +1,8 @@
 """Which changes a resumed search accepts.
 
-Until the seed has been scored, nothing depends on anything, so a broken evaluator can be mended.
-The same holds for a search that failed with nothing scored, which begins again. Otherwise, whatever
-a score depends on is fixed.
+Until the seed has been scored anything may change, so that a broken evaluator can be fixed. The
+same holds for a search that failed with nothing scored, which begins again. Otherwise, whatever a
+score depends on is fixed.
 """
 
 import itertools
@@ -30,7 +30,7 @@ from explore_cluster.runs.storage.history import History
 from explore_cluster.runs.storage.manifest import Fields, digest_of
 
 RULES = "version of the rules"
-"""Among a manifest's `CONTENTS`, unless the first release began the search."""
+"""A key in a manifest's `CONTENTS`. It is absent if the first release began the search."""
 
 _STAMP = f"{SEARCH}/experiment.json"
 _UNSCORED = "unscored"
@@ -57,10 +57,11 @@ class _Stamp(BaseModel):
 @dataclass(frozen=True, kw_only=True)
 class SearchResumePolicy(ResumePolicy):
     fields_to_compare: Callable[[Fields], Fields]
-    """From a stored search's fields to the experiment's, under the rules that it began with."""
+    """Given a stored search's fields, returns ours as read under the rules that it began with."""
 
     def refusals(self, stored: JsonValue, given: JsonValue, *, finished: bool) -> Iterator[str]:
-        """An unfinished run is left to `check`, which knows how far it has come."""
+        """Refuse changes to a finished search. `check` handles an unfinished one, by its
+        progress."""
         assert isinstance(stored, dict)
         if finished and (changes := list(_changes(stored, self.fields_to_compare(stored), ()))):
             yield f"{changes[0]}, but a run that has passed never changes (--from goes on from it)"
@@ -79,9 +80,9 @@ def has_scores(directory: RunDirectory) -> bool:
 
 
 def check(directory: RunDirectory, experiment: SearchExperiment, fields: Fields) -> None:
-    """For a search that `has_scores`.
+    """Check that a search that `has_scores` can be resumed with this experiment.
 
-    Raise `DamagedRunError` for a file that was changed, or `InputError` for such a field.
+    Raises `DamagedRunError` if a stored file was changed, or `InputError` if a fixed field was.
     """
     manifest = directory.read_manifest()
     stored = stored_experiment(directory, manifest)
@@ -92,7 +93,7 @@ def check(directory: RunDirectory, experiment: SearchExperiment, fields: Fields)
     stop = index.checkpoint.stop
     over = index.has_finalists(map(step_of, index.pending())) or (stop and stop.final)
     changes = list(_changes(manifest.experiment, fields, () if over else _UNTIL_THE_FINALISTS))
-    # A proposal beyond a gap, where a cap denied an earlier one, has used nothing yet.
+    # If a cap denied an iteration, proposals saved for later ones do not count as used yet.
     used = (
         next(n for n in itertools.count(len(index.members)) if not index.candidate_store.has(n)) - 1
     )

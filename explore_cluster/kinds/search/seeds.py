@@ -26,7 +26,7 @@ def read_source(where: str, name: str, folder: Path) -> Tree:
 
 
 def read_variant(name: str, path: str, folder: Path, seed: Tree, program: str | None) -> Tree:
-    """One file, beside a seed of one file, takes the seed's name."""
+    """Read a variant. If it and the seed are each one file, it takes the seed's file name."""
     tree = read_source(f"variants.{name}", path, folder)
     if len(tree.files) == len(seed.files) == 1:
         renamed = dict(zip(seed.files, tree.files.values(), strict=True))

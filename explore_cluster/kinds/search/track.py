@@ -105,7 +105,8 @@ class SearchTrack:
         }
 
     def plan(self, epoch: int, seconds: float, pending: Sequence[Plan]) -> Plan | Stop | None:
-        # What follows a postponed step is postponed too, and planned again in its order.
+        # After a step is postponed, so are those behind it. Wait for them, then plan all again in
+        # order.
         self._draining = self._draining and bool(pending)
         if self._draining:
             return None
@@ -143,7 +144,7 @@ class SearchTrack:
         return Folded(summary, [] if summary.seals else cells, SearchState.of(index.members))
 
     def conclude(self, stop: Stop) -> Stop:
-        """An outage is looked for before the finalists are chosen, which cannot be undone."""
+        """Nothing to add: `_next` looks for an outage earlier, before the finalists are fixed."""
         return stop
 
     def announce(self, folded: Folded) -> None:
@@ -214,11 +215,12 @@ class SearchTrack:
             return False
         if iterations_without_gain(population, outages.given_back) < patience:
             return False
-        # It waits for a streak of failures to end, or to prove an outage.
+        # During a streak of failures, go on until it ends or is long enough to prove an outage.
         return outages.streak(len(population), LONGEST_STREAK) in (0, LONGEST_STREAK)
 
     def _window(self) -> range:
-        """The iterations whose population is known."""
+        """The iterations that can be proposed now, because the results that they build on are
+        in."""
         known = len(self.index.members)
         return range(known, known and known + self._experiment.iterations_in_flight)
 
@@ -254,7 +256,7 @@ class SearchTrack:
         return [each for each in self._grid.positions(step.stage) if each not in finished]
 
     def _scored_as(self, proposal: Proposal) -> int | None:
-        """The first iteration with the same tree, other than those that an outage took."""
+        """The first iteration that had the same tree, leaving out refunded ones."""
         tree, given_back = proposal.tree_sha256, self._outages.given_back
         first = self.index.first_with_tree.get(tree)
         if first not in given_back:
@@ -270,7 +272,8 @@ class SearchTrack:
         return files
 
     def _cells(self, notes: StepNotes, epoch_results: EpochResults) -> list[ScoredCell]:
-        """Those that were scored. What failed through no fault of the candidate is to run again."""
+        """The epoch's scored cells. One that failed through no fault of the candidate is left out,
+        and runs again."""
         cells, of_seed = [], notes.step == Step("search", 0)
         whom = self.index.label(notes.step.iteration) if notes.step.iteration else "the seed"
         for place, result in sorted(epoch_results.results.items()):
@@ -290,9 +293,10 @@ class SearchTrack:
         return self._without_evaluator_outage(notes.step, cells)
 
     def _without_evaluator_outage(self, step: Step, cells: list[ScoredCell]) -> list[ScoredCell]:
-        """An evaluator that scored the seed, and now raises in all its cells, is out of order.
+        """Fail the run if the evaluator, which scored the seed before, now raises in all its cells.
 
-        What it raised for the finalists that were scored beside the seed is no result either.
+        Once the run is failing, cells in which the evaluator raised are dropped, for the other
+        finalists too, so that a resume scores them again.
         """
         raised = [c.failure for c in cells if c.failure and c.failure.kind == "evaluator"]
         if step.iteration == 0 and raised and len(raised) == len(cells) and not self._failure:
@@ -301,7 +305,7 @@ class SearchTrack:
         return [cell for cell in cells if not (self._failure and cell.failure in raised)]
 
     def _commit(self, summary: StepSummary, cells: list[ScoredCell]) -> None:
-        """Write the step's report, and put in the summary what vouches for it."""
+        """Write the step's report, and put the hashes of its files in the summary."""
         step, candidate_store = summary.step, self.index.candidate_store
         proposal = candidate_store.proposal(step.iteration)
         report = self._report(step, proposal, cells)

@@ -28,7 +28,7 @@ class BadTree(ValueError):
 
 
 class Tree:
-    """Of a file's mode it has only whether the owner may execute it, as git does."""
+    """An immutable set of files. Like git, it keeps of each mode only the executable bit."""
 
     max_files, max_mib = MAX_FILES, MAX_MIB
 
@@ -123,7 +123,8 @@ class Tree:
 
 
 def digest_of_files(hashes: Mapping[str, str], executable: Collection[str]) -> str:
-    """Only an executable file's entry has a mode, so hashes stored without modes stay valid."""
+    """A tree's hash. Only executable files add a mode, so hashes stored without modes stay
+    valid."""
     entries = [
         (path, digest, "executable") if path in executable else (path, digest)
         for path, digest in sorted(hashes.items())

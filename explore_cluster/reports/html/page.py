@@ -99,7 +99,7 @@ class Page:
     verdict: str
     """What the run showed, in a sentence."""
     decided: bool
-    """The verdict is a finding, and not the reason why there is none."""
+    """Whether the verdict is a finding, and not the reason why there is none."""
     notices: Sequence[Paragraph]
     """What the reader must know before the rest, such as that the run failed."""
     facts: Sequence[tuple[str, TableCell]]
@@ -111,7 +111,7 @@ class Page:
 
 
 def left_out(shown: int, total: int, what: str) -> str:
-    """A sentence that owns up to a cap, or nothing if all is shown."""
+    """A sentence that says how many are shown, or nothing if all are."""
     return f" Shown: {shown:,} of {total:,} {what}." if shown < total else ""
 
 

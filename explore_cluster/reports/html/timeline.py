@@ -79,7 +79,7 @@ class Timeline:
         self._width, self._bins = self._width * 2, wider
 
     def _stretches(self) -> list[range]:
-        """The bins to draw. A run that was resumed a day later must not be two thin lines."""
+        """The ranges of bins to draw, without long idle gaps such as a day before a resume."""
         indexes = sorted(self._bins)
         stretches = [range(indexes[0], indexes[0] + 1)]
         for index in indexes[1:]:

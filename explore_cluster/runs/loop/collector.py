@@ -15,6 +15,8 @@ log = logging.getLogger(__name__)
 
 
 class Collector:
+    """Reads results from Redis, stores their artifacts, and hands them to track drivers."""
+
     def __init__(self, directory: RunDirectory, lease: RunLease) -> None:
         self._lease, self._artifacts = lease, Artifacts(directory)
         self._rejected: set[tuple[str, int]] = set()

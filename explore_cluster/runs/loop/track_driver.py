@@ -34,6 +34,8 @@ class PendingEpoch:
 
 
 class TrackDriver:
+    """Calls a `Track`, and does the saving, submitting and timekeeping for it."""
+
     def __init__(
         self,
         track: Track,

@@ -30,6 +30,8 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class _Obstacle:
+    """A cap that a reservation does not fit."""
+
     track: str | None
     """Whose cap it is. None stands for the run."""
     cap: str

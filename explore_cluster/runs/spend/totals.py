@@ -66,6 +66,8 @@ class AccountTotals:
 
 
 class SpendTotals:
+    """Everything that is worked out from a journal, one entry at a time."""
+
     def __init__(self) -> None:
         self.count = 0
         self.ids: set[str] = set()

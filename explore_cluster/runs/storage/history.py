@@ -34,6 +34,8 @@ class _Header(BaseModel, Generic[Summary]):
 
 
 class History:
+    """Reads and writes the plans, epoch files and checkpoint in one track's folder."""
+
     def __init__(self, directory: RunDirectory, folder: str) -> None:
         self.directory, self._folder = directory, folder
 

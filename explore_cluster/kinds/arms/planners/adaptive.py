@@ -31,6 +31,8 @@ Key = TypeVar("Key")
 
 @dataclass(frozen=True, slots=True)
 class Draw:
+    """The planner's choice of one source: a seed item or an archived follow-up."""
+
     source: str
     """Blank for a variant or a refused item, which the planner did not choose."""
     family: str
@@ -48,6 +50,8 @@ class FamilyState:
 
 @dataclass(slots=True)
 class Adaptive:
+    """The adaptive planner's state, which is kept in the checkpoint."""
+
     draw_count: int = 0
     families: dict[str, FamilyState] = field(default_factory=dict)
     archive: Archive = field(default_factory=Archive)

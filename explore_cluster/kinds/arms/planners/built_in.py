@@ -9,6 +9,7 @@ from explore_cluster.kinds.arms.planners.router import Router
 
 
 def sweep(seeds: Sequence[Item], variants: Sequence[Item], *, grouped: bool) -> list[UnitDraft]:
+    """The `sweep` planner: every item once, in the order in which it was listed."""
     return (
         form_groups(seeds, variants) if grouped else [alone(item) for item in (*seeds, *variants)]
     )
@@ -17,6 +18,7 @@ def sweep(seeds: Sequence[Item], variants: Sequence[Item], *, grouped: bool) -> 
 def route(
     seeds: Sequence[Item], variants: Sequence[Item], router: Router, *, grouped: bool
 ) -> list[UnitDraft]:
+    """The `router` planner: a sweep whose most promising families get the highest priority."""
     seen: set[str] = set()
     firsts: list[Item] = []
     repeats: list[Item] = []

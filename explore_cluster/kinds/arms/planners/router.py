@@ -23,6 +23,8 @@ class FamilyStatistics(BaseModel):
 
 
 class Router(BaseModel):
+    """Each family's statistics. `probes` is the number of samples that it has learnt from."""
+
     probes: int = 0
     families: dict[str, FamilyStatistics] = {}
 

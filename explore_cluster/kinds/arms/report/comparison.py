@@ -132,6 +132,7 @@ def _summarise(experiment: ArmsExperiment, key: str, own: Sequence[ArmResult]) -
 def _objection(
     experiment: ArmsExperiment, results: Sequence[ArmResult], finished: bool
 ) -> str | None:
+    """Why no winner may be named whatever the scores are, if there is such a reason."""
     arms = experiment.arms
     if len(arms) == 1:
         return "No winner: there is only one arm, so there is nothing to compare."

@@ -1,1 +1,5 @@
-"""The proposers. Each is called in a thread of its own, with a `request.Brief`."""
+"""Proposers, which turn a `request.ProposalRequest` into a new source tree.
+
+Each is called in a thread of the coordinator. The `command` and `python` proposers then run the
+user's code in a child process.
+"""

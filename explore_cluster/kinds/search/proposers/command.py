@@ -19,7 +19,8 @@ from explore_cluster.kinds.search.trees import BadTree, Tree
 from explore_cluster.runs.tracks import RunFailure
 
 _SUCCESS = "exited with status 0"
-# The first is sysexits.h's EX_TEMPFAIL. The second is a shell's, and the keeper's, "not found".
+# Exits that are retried, and are not an invalid proposal. 75 is sysexits.h's EX_TEMPFAIL, and 127
+# is "command not found" from a shell or from the keeper process.
 _NOT_ITS_FAULT = ("exited with status 75", "exited with status 127")
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.5, 30
 
@@ -78,7 +79,10 @@ class CommandProposer:
 
 
 def _resolved(words: Sequence[str], folder: Path, seed: Tree) -> list[str]:
-    """A word that names a file beside the experiment, and none in the tree, is that file."""
+    """The command line, with absolute paths for the program and for files beside the experiment.
+
+    An argument that names a file in the tree is left as it is.
+    """
     first, *rest = words
     program = shutil.which(first) if "/" not in first else None
     program = program or shutil.which(folder / Path(first).expanduser())

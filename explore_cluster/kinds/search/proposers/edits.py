@@ -55,7 +55,7 @@ def apply_reply(reply: str, tree: Tree, mutable: Sequence[str]) -> Tree:
 
 
 def _without_illustrations(changes: list[Change]) -> list[Change]:
-    """Beside real changes, a fenced block without a path only illustrates."""
+    """Drop code blocks that have no path if the reply has real changes: they are only examples."""
     real = [each for each in changes if each.path or each.old is not None]
     changed = {None, *(each.path for each in real)}
     for each in changes:
@@ -171,7 +171,11 @@ def _open_string(line: str, quote: str | None) -> str | None:
 
 
 def _check_file_has_ended(lines: Sequence[str], place: int, marks: str, tree: Tree) -> None:
-    """If the next fence is bare, the one that seemed to end the file may have opened a block."""
+    """Raise `BadTree` if it is unclear where a file's code block ends.
+
+    If the next fence has no language, the one that seemed to close the file may have opened a
+    nested block.
+    """
     for number in range(place, len(lines)):
         line = lines[number]
         if _HEADING.fullmatch(line) or _SEARCH.fullmatch(line):

@@ -32,6 +32,8 @@ class ProposerInput:
 
 @dataclass(frozen=True)
 class ProposerAnswer:
+    """What the process sends back: its changes, its error, or the cap that denied its call."""
+
     changes: dict[str, bytes | None] | None = None
     error: str | None = None
     trace: str | None = None
@@ -39,6 +41,8 @@ class ProposerAnswer:
 
 
 class _PipeChannel:
+    """A `LimiterChannel` that reaches the coordinator's limiter through a pipe."""
+
     def __init__(self, pipe: Connection) -> None:
         self._pipe, self._turn = pipe, threading.Lock()
 

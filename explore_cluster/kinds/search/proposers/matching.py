@@ -82,7 +82,8 @@ def _loose_places(
 
 
 def _without_margins(new: Lines, old: Lines) -> Lines:
-    """Blank lines around `old` were not matched, so those that `new` repeats are not written."""
+    """Drop the leading and trailing blank lines that `new` shares with `old`, as they were not
+    matched."""
     for _ in ("start", "end"):
         shared = itertools.takewhile(
             lambda pair: not "".join(pair).strip(), zip(new, old, strict=False)
@@ -120,7 +121,7 @@ def _reindented(new: Lines, old: Lines, actual: Lines, uses_tabs: bool) -> Lines
 
 
 def _only_first_line_is_off(new: Lines, indent: str, lines_matched: int) -> bool:
-    """A model may start its quote at the first word, and indent later lines as the file does."""
+    """Whether the model left out only the first line's indentation, and copied the rest."""
     if not new[0].strip():
         return False
     if lines_matched > 1:

@@ -33,7 +33,7 @@ class ModelProposer:
 
 
 def from_iteration(table: Hosted | Script, iteration: int) -> Hosted | Script:
-    """A script gives iteration n its nth reply, however the run was resumed."""
+    """Skip a script ahead, so that iteration n gets its nth reply even after a resume."""
     if isinstance(table, Script):
         return table.model_copy(update={"replies": table.replies[iteration - 1 :]})
     return table

@@ -17,7 +17,7 @@ _MOST_MOVED = 256
 def step(
     literals: Sequence[NumericLiteral], chance: random.Random
 ) -> dict[NumericLiteral, int | float]:
-    """New values: for a few literals and far, or for many and not as far."""
+    """New values: a large step in a few literals, or a small step in many."""
     floats = [each for each in literals if isinstance(each.value, float)]
     if len(floats) > 1 and chance.random() < _SHARE_OF_BROAD_STEPS:
         chosen = chance.sample(floats, min(len(floats), _MOST_MOVED))

@@ -15,7 +15,8 @@ _KEPT_OUTPUT_BYTES = 2**20
 
 
 class ProposerProcess:
-    """Nothing of it outlives the `with` block, or the coordinator."""
+    """A child process with a time limit. It is killed when the `with` block or the coordinator
+    ends."""
 
     def __init__(
         self,

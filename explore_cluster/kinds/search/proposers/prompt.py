@@ -76,7 +76,7 @@ def _errors(request: ProposalRequest) -> Iterator[str]:
         is_parent = member.iteration == request.parent.iteration
         if cell is None or (is_parent and not cell.failure):
             continue
-        # The parent's results have all but what it printed.
+        # The section on the parent's results already shows everything but its printed output.
         said = {} if is_parent else {"Feedback": cell.feedback, **cell.artifacts}
         if cell.failure or not cell.score:
             said["Printed"] = cell.stdout

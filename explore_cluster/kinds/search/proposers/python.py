@@ -32,7 +32,7 @@ class PythonProposer:
             models={n: from_iteration(each, request.iteration) for n, each in self._models.items()},
         )
         ours, theirs = Pipe()
-        # Not with -m, under which the classes that travel would belong to `__main__`.
+        # Not with -m, under which the classes that are pickled would belong to `__main__`.
         start = f"import {host.__name__} as host; host.serve({theirs.fileno()})"
         command = [sys.executable, "-P", "-c", start]
         path = {"PYTHONPATH": os.pathsep.join(str(Path(each).absolute()) for each in sys.path)}
@@ -63,7 +63,10 @@ class PythonProposer:
 def _converse(
     pipe: Connection, order: host.ProposerInput, job: ProposerProcess, request: ProposalRequest
 ) -> host.ProposerAnswer | None:
-    """Carry its calls' reservations to the limiter, until it answers, dies or is late."""
+    """Send the process its input, and relay its messages to the spend limiter.
+
+    Returns its answer, or None if it dies or runs out of time.
+    """
     reserved = []
     try:
         with contextlib.suppress(EOFError, ConnectionError):

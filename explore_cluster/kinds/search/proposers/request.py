@@ -54,9 +54,9 @@ class ProposalRequest:
     seed: int
     parent: Member
     tree: Tree
-    """The parent's."""
+    """The parent's tree."""
     population: Sequence[Member]
-    """As of iteration n − k. A proposer reads no later one from the index."""
+    """The members up to iteration n − `iterations_in_flight`. A proposer must read no later one."""
     index: SearchIndex
     tasks: dict[str, JsonValue]
     """The train split."""
@@ -99,7 +99,7 @@ class ProposalRequest:
 
 @dataclass(frozen=True)
 class ProposalResult:
-    """A tree, or why there is none. Either way it uses the iteration."""
+    """A proposed tree, or why there is none. Either way it uses up the iteration."""
 
     tree: Tree | None = None
     invalid: str | None = None
@@ -111,4 +111,4 @@ class ProposalResult:
 
 class Propose(Protocol):
     def __call__(self, request: ProposalRequest) -> ProposalResult:
-        """An exception is a failure of the infrastructure. It fails the run, and uses nothing."""
+        """Propose a tree. An exception fails the run, and does not use up the iteration."""

@@ -15,7 +15,7 @@ _USUAL_SCRATCH = (
 
 
 def read_edit(folder: Path, parent: Tree, ignore: Sequence[str]) -> Tree:
-    """Where the parent has a file that `ignore` matches, it stays as the parent has it."""
+    """The tree that the command left in `folder`. Ignored files stay as the parent has them."""
 
     def is_scratch(path: Path) -> bool:
         name = path.relative_to(folder).as_posix()
@@ -34,7 +34,7 @@ def read_edit(folder: Path, parent: Tree, ignore: Sequence[str]) -> Tree:
 
 
 def _matches_any(path: str, patterns: Sequence[str]) -> bool:
-    """At any depth, unless the pattern starts with a slash."""
+    """Whether a pattern matches the path: at any depth, unless the pattern starts with a slash."""
     parts = path.split("/")
     tails = [f"/{path}", *("/".join(parts[depth:]) for depth in range(len(parts)))]
     return any(matches(tail, pattern) for pattern in patterns for tail in tails)

@@ -1,1 +1,1 @@
-"""Reading a search: its result, its checks and its report."""
+"""Reading, verifying and reporting a stored search. It needs no Redis and no coordinator."""

@@ -117,7 +117,7 @@ def _nothing_beat_the_seed(result: SearchResult, seed: Standing) -> str:
 
 
 def _never_compared(result: SearchResult, champion: Standing) -> str:
-    """Only the first release named a champion without scoring the seed beside it."""
+    """The headline for a champion that the first release named without scoring the seed again."""
     claim = _CLAIMS["cannot_tell"].format(champion.candidate_id)
     if seed := result.seed_validation:
         own, seeds = precise(result.ranking[0].mean_score), precise(seed.mean_score)

@@ -145,7 +145,7 @@ def _facts(result: SearchResult) -> list[tuple[str, TableCell]]:
 
 
 def _scores(result: SearchResult) -> Iterator[tuple[str, TableCell]]:
-    """Scores that stand side by side are always from one stage and split."""
+    """The page's top scores. Any two that are shown together are from one stage and split."""
 
     def score(value: float | None) -> TableCell:
         return TableCell("–" if value is None else precise(value))

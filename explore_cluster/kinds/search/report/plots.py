@@ -54,7 +54,7 @@ def best_by_time(index: SearchIndex, afresh: float | None) -> Chart:
 def lineage(
     members: Sequence[Member], ancestry: Sequence[Member], baseline: Sequence[Member]
 ) -> Chart:
-    """`line` is the ancestry to pick out."""
+    """A chart of every candidate's score, with the candidates in `ancestry` highlighted."""
     scores = {m.iteration: _drawable(m.score) for m in members if m.score is not None}
     floor = _floor(
         [*scores.values()], [scores[m.iteration] for m in ancestry if m.iteration in scores]

@@ -38,10 +38,10 @@ class SearchResult(RunResult):
     ranking: list[Standing]
     """The finalists on the validation split, best first."""
     final: Standing | None
-    """The first of them on the test split, if it was promoted."""
+    """The first-ranked finalist on the test split, if it was promoted."""
     seed_validation: Standing | None
     seed_final: Standing | None
-    """The seed at those stages."""
+    """The seed's standing in the validation stage, and in the final stage."""
     final_gain: Gain | None = None
     """`final` minus the seed, even if it is no champion."""
     baseline: Baseline | None

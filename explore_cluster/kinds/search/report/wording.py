@@ -18,7 +18,7 @@ _LONGEST_REASON = 200
 
 @dataclass(frozen=True)
 class TextTable:
-    """A column whose name starts with > holds figures."""
+    """A table of text. A column whose name starts with > holds numbers, and is aligned right."""
 
     columns: Sequence[str]
     rows: Sequence[Sequence[str]]
@@ -40,7 +40,8 @@ def outcomes(listed: Sequence[Outcome]) -> TextTable:
 
 
 def against_the_seed(result: SearchResult) -> TextTable:
-    """The first finalist besides the seed, at each stage that scored both, the last stage first."""
+    """The best finalist other than the seed beside the seed, at each stage, the last stage
+    first."""
     rival = next((each for each in result.ranking if each.iteration), None)
     if rival is None:
         return TextTable([], [])

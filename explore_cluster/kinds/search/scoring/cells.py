@@ -31,7 +31,8 @@ class ScorerOptions(Options):
     timeout_seconds: float = Field(default=300, gt=0, le=30 * 86400)
     """How long the candidate may run in one cell, in all. Past that, the cell fails."""
     judge_timeout_seconds: float = Field(default=600, gt=0, le=30 * 86400)
-    """What a `python` scorer's own work may add to that. Past both, the unit is tried again."""
+    """Extra time for a `python` scorer's own work. If a cell passes both limits, it is tried
+    again."""
     memory_mib: int = Field(default=4096, ge=256, le=2**24)
     """The sandbox's limit on memory."""
     disk_mib: int = Field(default=512, ge=16, le=2**24)
@@ -105,7 +106,7 @@ class Failure(BaseModel):
 
 
 class CellResult(BaseModel):
-    """It has a reward or a failure, never both. Whether it passed is the coordinator's to say."""
+    """A cell's reward or its failure, never both. The coordinator decides whether it passed."""
 
     reward: FiniteFloat | None = None
     failure: Failure | None = None

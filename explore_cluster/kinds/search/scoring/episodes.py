@@ -19,7 +19,7 @@ from explore_cluster.kinds.search.trees import Tree
 
 
 class RobotTask(Options):
-    """A search's task. Its name alone will do."""
+    """A task of an `episodes` scorer. It may be written as its name alone."""
 
     task: str = Field(min_length=1, max_length=80)
     seed: int | None = Field(default=None, ge=0, lt=2**32)

@@ -50,7 +50,7 @@ def is_not_source(path: Path) -> bool:
 
 
 def _with_named(given: list[Path], seed: Tree) -> Iterator[Path]:
-    """Each once: the given files, and what any of the code names beside the first of them."""
+    """The given files, then those in the first one's folder that any of the code mentions."""
     folder = given[0].parent
     unvisited = {path.name for path in folder.iterdir() if _may_travel(path)}
     unread = [content for path, content in seed.files.items() if path.endswith(".py")]

@@ -17,6 +17,8 @@ from explore_cluster.runs.tracks import RunFailure
 
 
 class Grid:
+    """The cells that each stage scores: splits × profiles × tasks × attempts."""
+
     def __init__(self, experiment: SearchExperiment, suite: Suite, scoring: Scoring) -> None:
         self._experiment, self.suite, self.scoring = experiment, suite, scoring
 
@@ -31,7 +33,8 @@ class Grid:
     def unit(
         self, stage: Stage, position: Position, proposal: Proposal, track: str, label: str
     ) -> Unit:
-        """In a stage every tree meets the same seeds, so that luck does not tell them apart."""
+        """The unit for one cell. In a stage all trees get the same random seeds, to compare
+        fairly."""
         split, profile, task, attempt = position
         cell = Cell(
             tree=proposal.files,
@@ -46,7 +49,8 @@ class Grid:
         return self.scoring.unit(cell, label)
 
     def cell(self, position: Position, result: Result) -> ScoredCell:
-        """Raises `RunFailure` for what is not the candidate's doing."""
+        """Read a unit's result. Raises `RunFailure` for a failure that is not the candidate's
+        fault."""
         if result.status != "ok":
             tries = f", in each of {result.attempt} attempts" if result.attempt > 1 else ""
             raise RunFailure(

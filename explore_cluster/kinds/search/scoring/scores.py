@@ -12,8 +12,8 @@ from explore_cluster.kinds.search.experiment import Split
 from explore_cluster.kinds.search.scoring.cells import CellResult
 
 Stage = Literal["search", "validation", "final"]
-"""Every accepted tree has the first, finalists the second, and the last is for the one promoted
-and the seed."""
+"""When a tree is scored. Every valid tree is scored in `search`, the finalists in `validation`, and
+the promoted finalist and the seed in `final`."""
 
 
 class Position(NamedTuple):
@@ -28,7 +28,7 @@ class Position(NamedTuple):
 class ScoredCell(CellResult):
     position: Position
     score: float | None
-    """What the reward counts as. None for a failed cell, unless those count as not passed."""
+    """The reward. For a failed cell it is None, or 0 with `failed_cells = "not-passed"`."""
     passed: bool
     node: str
     tries: int = 1
