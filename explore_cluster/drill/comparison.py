@@ -4,7 +4,7 @@ import itertools
 
 from pydantic import BaseModel
 
-from explore_cluster.reports.drilled import ComparedRecord
+from explore_cluster.reports.drill_records import ComparedRecord
 from explore_cluster.reports.readers import reader_of
 from explore_cluster.runs.storage.directory import RunDirectory
 

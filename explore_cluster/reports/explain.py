@@ -21,8 +21,8 @@ from explore_cluster.fleet.store.survey import (
     survey_work,
     unfinished_units,
 )
+from explore_cluster.reports.item_history import ItemNames, PastResult, PendingWork, Story
 from explore_cluster.reports.readers import reader_of
-from explore_cluster.reports.stories import ItemNames, PastResult, PendingWork, Story
 from explore_cluster.reports.target import Target
 from explore_cluster.runs.loop.crews import pinned_outside
 from explore_cluster.runs.progress import Progress

@@ -15,9 +15,9 @@ from explore_cluster.runs.storage.manifest import Manifest
 
 if TYPE_CHECKING:
     from explore_cluster.reports.checks import Verified
-    from explore_cluster.reports.drilled import ComparedTrack, UnitSetbacks
+    from explore_cluster.reports.drill_records import ComparedTrack, UnitSetbacks
     from explore_cluster.reports.html.page import Page
-    from explore_cluster.reports.stories import ItemNames, PastResult, PendingWork
+    from explore_cluster.reports.item_history import ItemNames, PastResult, PendingWork
 
 Rows = Callable[[], Iterator[dict[str, Any]]]
 

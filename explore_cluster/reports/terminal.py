@@ -10,10 +10,10 @@ from rich.text import Text
 from explore_cluster.base.text import count, duration, number, printable
 from explore_cluster.fleet.protocol.units import Setback
 from explore_cluster.fleet.store.survey import FULL_REASON
+from explore_cluster.reports.item_history import Story
 from explore_cluster.reports.results import RunResult
 from explore_cluster.reports.spend import has_calls, spend_line, spend_notes, spend_table
 from explore_cluster.reports.status import FleetStatus, RunStatus
-from explore_cluster.reports.stories import Story
 from explore_cluster.runs.caps import Spend
 from explore_cluster.runs.progress import Progress, TrackProgress
 

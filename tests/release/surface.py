@@ -49,7 +49,7 @@ _DOCUMENTS = {
     "json crews replay": "explore_cluster.crews.replay:ReplayResult",
     "json drill": "explore_cluster.drill.drill:DrillReport",
     "json status": "explore_cluster.reports.status:FleetStatus",
-    "json explain": "explore_cluster.reports.stories:Story",
+    "json explain": "explore_cluster.reports.item_history:Story",
     "json verify": "explore_cluster.reports.checks:Verified",
     "json report": "explore_cluster.reports.report:WrittenReport",
     "json list runs[]": "explore_cluster.reports.listing:ListedRun",

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from pydantic import BaseModel, TypeAdapter
 
-from explore_cluster.kinds.search import finalists, first_rules
+from explore_cluster.kinds.search import finalists, legacy_verdict
 from explore_cluster.kinds.search.candidate_store import PROPOSAL, REPORTS, CandidateStore
 from explore_cluster.kinds.search.experiment import SearchExperiment
 from explore_cluster.kinds.search.population import Member, best, candidate_id
@@ -163,7 +163,7 @@ class SearchIndex:
             return finalists.SearchVerdict()
         stop = self.checkpoint.stop
         if stop and stop.final and not self.stored_state().seed_is_finalist:
-            return first_rules.verdict(self.experiment, self.members, self.report)
+            return legacy_verdict.verdict(self.experiment, self.members, self.report)
         return finalists.decide(self.experiment, self.members, self.report)[0]
 
     def stored_state(self) -> SearchState:

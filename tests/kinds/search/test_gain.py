@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from explore_cluster.kinds.search import first_rules
+from explore_cluster.kinds.search import legacy_verdict
 from tests.benchmarks.false_gains import SHAPES, share_better
 from tests.support.contests import judged, searched, splits
 
@@ -163,7 +163,7 @@ def test_a_real_lead_is_found():
     ],
 )
 def test_the_first_rules_keep_their_champion_and_say_what_goes_against_it(reward, fields, doubt):
-    found = first_rules.verdict(*searched(reward, 1, sizes=[1, 2], finalists=1, **fields))
+    found = legacy_verdict.verdict(*searched(reward, 1, sizes=[1, 2], finalists=1, **fields))
 
     assert found.champion.iteration == 1
     assert doubt in found.doubts[0] if doubt else not found.doubts
@@ -174,7 +174,7 @@ def test_the_first_rules_doubt_a_champion_that_fell_below_a_seed_never_scored_ag
         lambda n, stage, _: 0.6 if n == 0 else 0.9 if stage == "search" else 0.1, 1, finalists=1
     )
 
-    found = first_rules.verdict(experiment, members, lambda s, n: report(s, n) if n else None)
+    found = legacy_verdict.verdict(experiment, members, lambda s, n: report(s, n) if n else None)
 
     assert (found.champion.iteration, found.final_gain) == (1, None)
     assert "0.1 afresh, and the seed 0.6 in the search" in found.doubts[0]

@@ -18,9 +18,9 @@ from explore_cluster.kinds.arms.report.result import ArmsResult
 from explore_cluster.kinds.arms.report.verify import VerifiedArms, verify_arms
 from explore_cluster.kinds.arms.state import ReplicateState
 from explore_cluster.kinds.arms.stopping import MAX_EPOCHS
-from explore_cluster.reports.drilled import ComparedRecord, ComparedTrack, UnitSetbacks
+from explore_cluster.reports.drill_records import ComparedRecord, ComparedTrack, UnitSetbacks
+from explore_cluster.reports.item_history import ItemNames, PastResult, PendingWork, planned_state
 from explore_cluster.reports.readers import Reader, Rows
-from explore_cluster.reports.stories import ItemNames, PastResult, PendingWork, planned_state
 
 if TYPE_CHECKING:
     from explore_cluster.reports.html.page import Page

@@ -7,7 +7,7 @@ from datetime import UTC
 from explore_cluster.base.text import duration
 from explore_cluster.kinds.episodes.experiment import EpisodesExperiment
 from explore_cluster.kinds.episodes.report.result import EpisodesResult, SuccessRate
-from explore_cluster.kinds.episodes.report.stories import stories
+from explore_cluster.kinds.episodes.report.transcripts import transcripts
 from explore_cluster.models.table import Hosted
 from explore_cluster.reports.html.charts import GREY, PALETTE, Canvas, Chart
 from explore_cluster.reports.html.page import (
@@ -44,7 +44,7 @@ def episodes_page(directory: RunDirectory, experiment: EpisodesExperiment) -> Pa
 def _sections(directory: RunDirectory, result: EpisodesResult) -> Iterator[Section]:
     chart = [_chart(result)] if result.overall.scored else []
     yield Section("Success", [*chart, _rates(result)])
-    yield Section("Episodes", list(stories(directory, result.episodes)))
+    yield Section("Episodes", list(transcripts(directory, result.episodes)))
     yield from spend_sections(result.spend, {})
 
 

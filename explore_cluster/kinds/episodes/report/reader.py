@@ -18,9 +18,9 @@ from explore_cluster.kinds.episodes.report.result import (
 )
 from explore_cluster.kinds.episodes.state import EpisodeEntry, EpisodesState, SuccessCount
 from explore_cluster.reports.checks import Verified, check_track
-from explore_cluster.reports.drilled import ComparedRecord, ComparedTrack, UnitSetbacks
+from explore_cluster.reports.drill_records import ComparedRecord, ComparedTrack, UnitSetbacks
+from explore_cluster.reports.item_history import ItemNames, PastResult, PendingWork, planned_state
 from explore_cluster.reports.readers import Reader, Rows
-from explore_cluster.reports.stories import ItemNames, PastResult, PendingWork, planned_state
 from explore_cluster.runs.storage.directory import (
     MANIFEST,
     RunDirectory,

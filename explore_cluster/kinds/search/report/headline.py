@@ -7,7 +7,7 @@ from explore_cluster.kinds.search.experiment import Split
 from explore_cluster.kinds.search.finalists import Standing
 from explore_cluster.kinds.search.gain import LEVEL, Gain
 from explore_cluster.kinds.search.report.result import SearchResult
-from explore_cluster.kinds.search.report.wording import rule
+from explore_cluster.kinds.search.report.tables import rule
 
 _CLAIMS = {
     "better": "The champion is {}, which is better than the seed",

@@ -6,7 +6,7 @@ from datetime import UTC
 from explore_cluster.base.text import duration, precise
 from explore_cluster.kinds.search.index import SearchIndex
 from explore_cluster.kinds.search.population import Member, candidate_id
-from explore_cluster.kinds.search.report import plots, wording
+from explore_cluster.kinds.search.report import plots, tables
 from explore_cluster.kinds.search.report.headline import headline, notes, signed
 from explore_cluster.kinds.search.report.result import SearchResult
 from explore_cluster.reports.html.page import (
@@ -59,14 +59,14 @@ def _sections(
         if against := list(_against_the_seed(result)):
             yield Section("Against the seed", against)
         progress = plots.best_by_time(index, result.champion_score)
-        yield Section("Best score", [Paragraph(wording.tally(result)), progress])
-        ancestors = _table(wording.outcomes(ancestry[::-1]), f"{chosen} and its ancestors.")
+        yield Section("Best score", [Paragraph(tables.tally(result)), progress])
+        ancestors = _table(tables.outcomes(ancestry[::-1]), f"{chosen} and its ancestors.")
         yield Section("Lineage", [plots.lineage(index.members, ancestry, baseline), ancestors])
         if result.ranking:
-            yield Section("Ranking", [_table(wording.ranking(result), _RANKING)])
+            yield Section("Ranking", [_table(tables.ranking(result), _RANKING)])
             yield Section("Gates", list(_gates(result)))
         yield Section("Diff", list(_diff(index, ancestry[-1])))
-    failures = wording.failures(result)
+    failures = tables.failures(result)
     caption = "Reasons that differ only in numbers are counted together."
     yield Section(
         "Failures", [_table(failures, caption) if failures.rows else Paragraph("There were none.")]
@@ -75,7 +75,7 @@ def _sections(
 
 
 def _against_the_seed(result: SearchResult) -> Iterator[Part]:
-    if (sheet := wording.against_the_seed(result)).rows:
+    if (sheet := tables.against_the_seed(result)).rows:
         caption = "Mean scores. The cells that chose a candidate tend to flatter it."
         yield _table(sheet, caption)
     yield from map(Paragraph, notes(result))
@@ -90,10 +90,10 @@ def _ancestry(members: Sequence[Member], name: str) -> list[Member]:
 
 
 def _gates(result: SearchResult) -> Iterator[Part]:
-    gates = wording.gates(result)
+    gates = tables.gates(result)
     caption = "Where there is an interval, its bound must clear the limit."
     yield _table(gates, caption) if gates.rows else Paragraph("The experiment sets no gates.")
-    for sheet in wording.pass_rate_sheets(result):
+    for sheet in tables.pass_rate_sheets(result):
         yield _table(sheet, "The share of attempts that passed, hardest task first.")
 
 
@@ -108,10 +108,10 @@ def _diff(index: SearchIndex, member: Member) -> Iterator[Part]:
     )
 
 
-def _table(sheet: wording.TextTable, caption: str) -> Table:
+def _table(sheet: tables.TextTable, caption: str) -> Table:
     def cell(column: str, text: str) -> TableCell:
         judged = column in ("gates", "result")
-        tone: Tone = ("good" if text == wording.PASSED else "bad") if judged else "plain"
+        tone: Tone = ("good" if text == tables.PASSED else "bad") if judged else "plain"
         return TableCell(text, numeric=column.startswith(">"), tone=tone)
 
     rows = [list(map(cell, sheet.columns, row)) for row in sheet.rows[:_MOST_ROWS]]

@@ -24,9 +24,9 @@ from explore_cluster.kinds.search.report.result import Baseline, SearchResult
 from explore_cluster.kinds.search.report.verify import VerifiedSearch, verify_search
 from explore_cluster.kinds.search.scoring.scores import ScoredCell, Stage
 from explore_cluster.kinds.search.track import DENIED
-from explore_cluster.reports.drilled import ComparedRecord, ComparedTrack, UnitSetbacks
+from explore_cluster.reports.drill_records import ComparedRecord, ComparedTrack, UnitSetbacks
+from explore_cluster.reports.item_history import ItemNames, PastResult, PendingWork, planned_state
 from explore_cluster.reports.readers import Reader, Rows
-from explore_cluster.reports.stories import ItemNames, PastResult, PendingWork, planned_state
 from explore_cluster.runs.storage.directory import read_stored
 
 if TYPE_CHECKING:

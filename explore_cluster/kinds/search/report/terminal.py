@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from rich.console import RenderableType
 
 from explore_cluster.kinds.search.population import leaders
-from explore_cluster.kinds.search.report import wording
+from explore_cluster.kinds.search.report import tables
 from explore_cluster.kinds.search.report.headline import headline, notes
 from explore_cluster.kinds.search.report.result import SearchResult
 from explore_cluster.reports.terminal import line, spend_parts, table
@@ -18,21 +18,21 @@ def search_parts(result: SearchResult) -> Iterator[RenderableType]:
     yield from (line(f"Note: {warning}", "yellow") for warning in result.warnings)
     yield from map(line, notes(result))
     if result.outcomes:
-        yield line(f"\n{wording.tally(result)}\n")
+        yield line(f"\n{tables.tally(result)}\n")
     if result.ranking:
-        yield from _shown(wording.ranking(result))
+        yield from _shown(tables.ranking(result))
     else:
-        yield from _shown(wording.outcomes(leaders(result.outcomes)), _MOST_LEADERS)
-    yield from _shown(wording.gates(result))
-    for sheet in wording.pass_rate_sheets(result):
+        yield from _shown(tables.outcomes(leaders(result.outcomes)), _MOST_LEADERS)
+    yield from _shown(tables.gates(result))
+    for sheet in tables.pass_rate_sheets(result):
         yield from _shown(sheet, _MOST_TASKS)
-    yield from _shown(wording.failures(result), _MOST_FAILURES)
+    yield from _shown(tables.failures(result), _MOST_FAILURES)
     yield from spend_parts(result.spend, {})
     if result.champion_source:
         yield line(f"Champion's tree: {result.champion_source}")
 
 
-def _shown(sheet: wording.TextTable, most: int | None = None) -> Iterator[RenderableType]:
+def _shown(sheet: tables.TextTable, most: int | None = None) -> Iterator[RenderableType]:
     if rows := sheet.rows[:most]:
         yield table(sheet.columns, rows)
         if more := len(sheet.rows) - len(rows):

@@ -33,7 +33,7 @@ _VERDICTS: dict[bool | None, tuple[str, Tone]] = {
 _Item = TypeVar("_Item")
 
 
-def stories(directory: RunDirectory, episodes: Sequence[EpisodeResult]) -> Iterator[Part]:
+def transcripts(directory: RunDirectory, episodes: Sequence[EpisodeResult]) -> Iterator[Part]:
     """A collapsible transcript of each episode. If there are too many, failures are kept first."""
     ranked = sorted(range(len(episodes)), key=lambda place: bool(episodes[place].success))
     shown = [episodes[place] for place in sorted(ranked[:_MOST_EPISODES])]
@@ -44,11 +44,13 @@ def stories(directory: RunDirectory, episodes: Sequence[EpisodeResult]) -> Itera
         verdict, tone = _VERDICTS[episode.success]
         figures = [episode.status, count(episode.steps, "tick"), count(episode.model_calls, "turn")]
         line = [TableCell(f"{episode.task}, seed {episode.seed}"), TableCell(verdict, tone=tone)]
-        parts = list(_story(directory, episode, frames))
+        parts = list(_transcript(directory, episode, frames))
         yield Fold([*line, TableCell(" · ".join(figures))], parts, is_open=episode is shown[0])
 
 
-def _story(directory: RunDirectory, episode: EpisodeResult, most_frames: int) -> Iterator[Part]:
+def _transcript(
+    directory: RunDirectory, episode: EpisodeResult, most_frames: int
+) -> Iterator[Part]:
     path = directory / f"{episode.folder}/{TRACE}"
     has_none = episode.success is None and not path.exists()
     trace = Trace() if has_none else read_stored(Trace, path)
