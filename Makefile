@@ -16,7 +16,7 @@ TOOLS := $(VENV)/tools
 # Tests mostly wait on real processes, so more of them than cores run at once.
 JOBS ?= 3
 
-.PHONY: help install demo demo-robot test test-oldest test-deploy test-programs lint format bench soak check-llama reference stored-runs pins
+.PHONY: help install demo demo-robot test test-fast test-oldest test-deploy test-programs lint format bench soak check-llama reference stored-runs pins
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-12s %s\n", $$1, $$2 }' Makefile
@@ -32,6 +32,9 @@ demo-robot: install $(VENV)/installed-robot ## Explore a simulated robot's scene
 
 test: lint install test-programs ## Run the linters, the type checker and the tests
 	$(BIN)/pytest -q -n $(JOBS) --dist worksteal
+
+test-fast: lint ## Run the linters, and the tests that start no cluster, sandbox or simulator
+	$(BIN)/pytest -q -n 2 --fast
 
 test-oldest: install ## Run the demos on the oldest packages that pyproject.toml allows (needs uv)
 	uv venv -q --clear --python $(PYTHON) $(VENV)/oldest

@@ -3,6 +3,7 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
+from explore_cluster.fleet.runner.child import Child
 from tests.support.lab import Lab
 from tests.support.server import Server
 
@@ -15,6 +16,18 @@ settings.register_profile(
     report_multiple_bugs=False,
 )
 settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--fast", action="store_true", help="Leave out tests that start processes.")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _no_processes_if_fast(request):
+    with pytest.MonkeyPatch.context() as patch:
+        for starter in (Lab, Server, Child) if request.config.getoption("--fast") else ():
+            patch.setattr(starter, "__init__", lambda *_, **__: pytest.skip("left out by --fast"))
+        yield
 
 
 @pytest.fixture(autouse=True, scope="session")

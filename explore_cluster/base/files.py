@@ -3,7 +3,7 @@
 import hashlib
 import os
 import secrets
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from explore_cluster.base.errors import DamagedRunError
@@ -75,6 +75,22 @@ def drop_tail(path: Path, length: int) -> None:
 def sha256_of(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def files_under(
+    path: Path, wanted: Callable[[Path], bool], _above: frozenset[Path] = frozenset()
+) -> Iterator[Path]:
+    """The file `path`, or the files in that folder whose own and parents' paths are `wanted`.
+
+    It follows links, except those that lead nowhere or back to a folder on the way to them.
+    """
+    if path.is_file():
+        yield path
+    elif path.is_dir():
+        real = path.resolve()
+        if not any(folder.is_relative_to(real) for folder in _above):
+            for child in filter(wanted, sorted(path.iterdir())):
+                yield from files_under(child, wanted, _above | {real})
 
 
 def is_unfinished_write(path: Path) -> bool:

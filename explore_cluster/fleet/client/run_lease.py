@@ -1,4 +1,4 @@
-"""A coordinator's hold on its run in Redis: a fenced lease that outlasts outages and flushes."""
+"""A coordinator's calls to Redis, under a lease on its run that outlasts outages and flushes."""
 
 import contextlib
 import io
@@ -105,7 +105,7 @@ class RunLease:
     def acquire(self) -> None:
         """Take the run. A dead coordinator on another host keeps it until its lease ends."""
         give_up = time.monotonic() + self.store.lease * 1.2
-        while (reply := self._insist(lambda: self._open(again=False))).rival:
+        while (reply := self._with_retry(lambda: self._open(again=False))).rival:
             if time.monotonic() > give_up:
                 raise self._superseded(reply.rival)
             time.sleep(_BEAT_SECONDS)
@@ -146,7 +146,7 @@ class RunLease:
                 time.sleep(0.05)
 
     def survey(self) -> Fleet:
-        fleet = self._insist(lambda: survey_fleet(self.store))
+        fleet = self._with_retry(lambda: survey_fleet(self.store))
         if not (fleet.quiet or self.state.refused):
             self._owners = fleet.owners
         return fleet
@@ -204,7 +204,7 @@ class RunLease:
                 return client.xread(streams | {uploads: "0"}, count=1000, block=block)
 
         results, pieces = [], []
-        for stream, entries in self._insist(read_streams):
+        for stream, entries in self._with_retry(read_streams):
             if stream.decode() == uploads:
                 pieces = [piece_in(*entry) for entry in entries]
                 continue
@@ -240,7 +240,10 @@ class RunLease:
         return self._call("drop", plan=plan).dropped
 
     def remember(self, table: str, claims: Sequence[tuple[str, str]]) -> tuple[list[bool], int]:
-        """Keep the first value of each entry. Says which claims hold, and the table's size."""
+        """Store each (entry, value), unless the table already has that entry.
+
+        Returns for each claim whether the stored value is its own, and then the table's size.
+        """
         firsts: list[bool] = []
         for start in range(0, len(claims) or 1, _ENTRIES_A_CALL):
             part = claims[start : start + _ENTRIES_A_CALL]
@@ -262,7 +265,7 @@ class RunLease:
                     return opened
 
         waited = False  # `while_full` makes calls too, and those do not end the wait.
-        while (reply := self._insist(attempt)).refused == "full":
+        while (reply := self._with_retry(attempt)).refused == "full":
             if not self.full:
                 log.warning("%s. The run waits, and its budget stands still.", FULL_REASON)
             self.full = True
@@ -304,7 +307,7 @@ class RunLease:
                 f"at its maxmemory of {limit / 2**20:,.0f} MiB; raise that to twice their size"
             )
 
-    def _insist(self, attempt: Callable[[], Value]) -> Value:
+    def _with_retry(self, attempt: Callable[[], Value]) -> Value:
         value = self.store.call_with_retry(attempt, self._note_outage)
         if not self.reachable:
             log.info("Redis answers again.")

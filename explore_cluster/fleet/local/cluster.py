@@ -65,7 +65,7 @@ class LocalCluster:
         self._children: dict[str, tuple[Child, Callable[[], Child]]] = {}
         self._revivals: list[float] = []
         self._thread_limits: dict[str, str] = {}
-        """The nodes share one machine, which none of them knows."""
+        """Set here, as no single node knows that it shares the machine with the others."""
         short = len(tempfile.gettempdir().encode()) <= _LONGEST_SOCKET_FOLDER
         self._tag = secrets.token_hex(6)
         self._sockets = Path(tempfile.gettempdir() if short else "/tmp", f"xc-{self._tag}")
@@ -90,10 +90,8 @@ class LocalCluster:
         raise self._failure("redis", "did not start")
 
     def start_nodes(self, slots: int, folder: Path, program: Program, alike: int = 0) -> None:
-        queue, self._thread_limits = (
-            built_ins().home_queue(program.handler, program.code.plugins.values()),
-            thread_limits(slots),
-        )
+        queue = built_ins().home_queue(program.handler, program.code.plugins.values())
+        self._thread_limits = thread_limits(slots)
         for number, share in enumerate(node_slots(slots, alike), 1):
             name = f"local-{number}" if self._private else f"local-{self._tag[:6]}-{number}"
             settings = NodeSettings.model_construct(
@@ -116,7 +114,7 @@ class LocalCluster:
                 if time.monotonic() > give_up:
                     raise self._failure(min(late), "did not start")
                 time.sleep(0.03)
-            if self._private:  # Nobody else is expected, so a refusal would be a wait for ever.
+            if self._private:  # No other node will come, so the run would wait for ever.
                 refusals = [n.refuses.get(program) for n in survey_fleet(store).nodes.values()]
                 if refusals and all(refusals):
                     raise ExploreClusterError(f"this machine cannot run it: {refusals[0]}")
@@ -228,7 +226,7 @@ def _keep_only_results(store: Store) -> None:
 def _started_nodes(store: Store, program: str) -> set[str]:
     with contextlib.suppress(Unreachable):
         fleet = survey_fleet(store)
-        if fleet.memory.full:  # None can prove itself. The run goes on to wait, and says why.
+        if fleet.memory.full:  # No probe can be sent. The run goes on to wait, and says why.
             return set(fleet.nodes)
         return {n.name for n in fleet.nodes.values() if n.consuming and n.has_judged(program)}
     return set()

@@ -1,7 +1,6 @@
 """Which runs a node will work for. It decides from names and hashes, and imports nothing."""
 
 import contextlib
-import hashlib
 import logging
 import os
 import shlex
@@ -14,6 +13,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from explore_cluster.base.errors import ExploreClusterError, InputError, describe
+from explore_cluster.base.files import sha256_of
 from explore_cluster.base.locks import take_lock
 from explore_cluster.base.threads import repeating_thread
 from explore_cluster.fleet.protocol import sandboxing
@@ -38,7 +38,7 @@ class Refusal(Exception):
 
 
 class Admission:
-    """Works in its own thread, because a download must not delay a heartbeat."""
+    """Accepts or refuses each run, in a thread of its own so that no download delays a beat."""
 
     def __init__(
         self, settings: NodeSettings, workspace: Workspace, store: Store, news: threading.Event
@@ -74,7 +74,7 @@ class Admission:
             self._last_wanted[program] = run, time.monotonic()
             self._exit_by.pop(program, None)
             self._consider(run, program)
-        self._let_go()
+        self._drop_unwanted()
 
     def _consider(self, run: str, program: str) -> None:
         accepted = self._workspace.installation(program).exists()
@@ -96,7 +96,7 @@ class Admission:
             self.verdicts = self.verdicts | {program: verdict}
             self._news.set()
 
-    def _let_go(self) -> None:
+    def _drop_unwanted(self) -> None:
         wanted = set(self._wanted.values())
         self.verdicts = {name: why for name, why in self.verdicts.items() if name in wanted}
         for program, (run, when) in list(self._last_wanted.items()):
@@ -204,10 +204,7 @@ def _check_environment(code: Code) -> None:
 
 
 def _sha256(path: Path) -> str | None:
-    if not path.is_file():
-        return None
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    return sha256_of(path) if path.is_file() else None
 
 
 def _remove_empty_folders(root: Path) -> None:

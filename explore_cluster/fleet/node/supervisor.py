@@ -35,7 +35,7 @@ _EAGER_BEAT_SECONDS = 0.04
 # In a fleet that would send more than this, each node beats less often, down to 5 times a lease.
 _FLEET_BEATS_A_SECOND = 200
 # A Celery worker that has not consumed for this long, while Redis answers, is started afresh.
-# The next gets twice as long, or a machine that is only slow would never see one start.
+# Each restart doubles the wait, so that Celery can start even on a very slow machine.
 _START_PATIENCE_SECONDS, _LONGEST_PATIENCE_SECONDS = 20, 640
 _RESTART_PAUSE_SECONDS = 2
 
@@ -76,7 +76,7 @@ def run_node(
     with Store.reach(address, f"node {settings.name}") as store:
         check_rights(store)
         workspace = _open_workspace(settings, address)
-        # The keeper of a killed predecessor may need a moment to let go.
+        # If this node was just killed, its processes may need a moment to release the lock.
         lock = take_lock(workspace.root / ".lock", patience=2)
         if lock is None:
             raise InputError(
@@ -86,7 +86,7 @@ def run_node(
         with lock:
             log_to_stderr(address.scrub, node=settings.name)
             if sidecar:
-                sidecar_channel = SidecarChannel(workspace.root / "board")
+                sidecar_channel = SidecarChannel(workspace.root / "sidecar")
                 sidecar_channel.post_lease(None)
                 sidecar.start(sidecar_channel)
                 workspace = dataclasses.replace(workspace, sidecar_channel=sidecar_channel)
@@ -177,7 +177,7 @@ class _Supervisor:
             return leaving and not (self._drains and self._last.busy)
         if self._outage:
             log.info("Redis answers again")
-            # Celery's connection may be dead without its knowing, so it must prove itself anew.
+            # Celery's connection may be dead without its knowing, so it must answer a probe again.
             self._outage, self._celery_started = False, time.monotonic()
             self._await_celery()
         if reply.conflict:
@@ -196,6 +196,7 @@ class _Supervisor:
 
     def _beat(self, leaving: bool) -> _Heartbeat:
         settings, verdicts = self._settings, self._admission.verdicts
+        channel = self._workspace.sidecar_channel
         spec = NodeSpec(
             name=settings.name,
             incarnation=self._incarnation,
@@ -209,9 +210,7 @@ class _Supervisor:
             inbox=inbox_key(settings.name),
             consuming=self._consuming,
             leaving=leaving,
-            waiting=self._workspace.sidecar_channel.wait()
-            if self._workspace.sidecar_channel
-            else None,
+            waiting=channel.wait() if channel else None,
             accepts={program: True for program, why in verdicts.items() if why is None},
             refuses={program: why for program, why in verdicts.items() if why},
         )
@@ -259,7 +258,7 @@ class _Supervisor:
             )
 
     def _keep_celery_alive(self, reply: _Heartbeat) -> None:
-        if reply.full and self._celery:  # Its time to prove itself starts when there is memory.
+        if reply.full and self._celery:  # No probe can reach it until Redis has memory again.
             self._celery_started = time.monotonic()
         age = time.monotonic() - self._celery_started
         if self._celery:

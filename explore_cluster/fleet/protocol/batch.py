@@ -1,16 +1,40 @@
-"""Shared memory in which a runner leaves the results of a batch, one by one.
+"""Batches: running many tiny units under one grant, so that each costs no call to Redis.
 
-Writing to it costs no system call, and the slot can read it even while the runner hangs or after
-it has crashed. So the slot always knows which units have finished, and which one is running.
+A slot whose last unit was tiny asks for a batch (`size_after`). The script gives it several units
+that are `batchable`, and the runner takes them in turn (`run_in_runner`), for at most `SECONDS`.
+It leaves each result in shared memory (`BatchBuffer`), which costs no system call, and which the
+slot can read even while the runner hangs or after it has crashed. So the slot always knows which
+units have finished, and which one is running. If that one is slow, fails or makes a request, it
+goes on under a grant of its own, and the units behind it wait again.
 """
 
+import io
 import mmap
 import struct
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 
+from explore_cluster.fleet.protocol.handlers import Attempt
+from explore_cluster.fleet.protocol.messages import Assignment
+from explore_cluster.fleet.protocol.units import AttemptOutcome, Unit, is_private
+
+SECONDS = 0.02
 SIZE = 2**20
+_TINY_UNIT_SECONDS = 0.001
+_MOST_UNITS = 500
+_LARGEST_PAYLOAD = 2**13
 _USED = struct.Struct("!II")  # results, and their bytes
 _ENTRY = struct.Struct("!dI")  # a result's seconds, and the length of the body that follows
+
+
+def batchable(unit: Unit) -> bool:
+    """A batch holds its keys throughout, so it may have none that another track could want."""
+    return len(unit.payload) <= _LARGEST_PAYLOAD and all(map(is_private, unit.keys))
+
+
+def size_after(pace: float) -> int | None:
+    """How many units to ask for after units that took `pace` seconds each. None for no batch."""
+    return min(_MOST_UNITS, int(SECONDS / pace)) if 0 < pace < _TINY_UNIT_SECONDS else None
 
 
 class BatchBuffer:
@@ -34,6 +58,33 @@ class BatchBuffer:
         """How many results there are, and those results, for `split`."""
         count, used = _USED.unpack(self._memory[: _USED.size])
         return count, self._memory[_USED.size : _USED.size + used]
+
+
+def run_in_runner(
+    run: Callable[[], tuple[AttemptOutcome, bytes]],
+    attempt: Attempt,
+    assignment: Assignment,
+    buffer: BatchBuffer,
+) -> tuple[AttemptOutcome, bytes]:
+    """Point `attempt` at each unit in turn, and `run` it.
+
+    A unit that is more than a plain success ends the batch, and its outcome is returned.
+    """
+    payloads = io.BytesIO(attempt.payload)
+    for length in assignment.batch:
+        attempt.payload = payloads.read(length)
+        outcome, body = run()
+        plain = outcome.status == "ok" and not (
+            outcome.files or outcome.retires or attempt.requester.used
+        )
+        if not (plain and buffer.add(outcome.seconds, body)):
+            return outcome, body
+        # The clock is read after the buffer is written. So a slot that reads the buffer after
+        # `until` knows the last unit that may still start.
+        if time.monotonic() >= assignment.until:
+            break
+        attempt.fence += 1
+    return AttemptOutcome(status="ok", ends_batch=True), b""
 
 
 def split(results: bytes) -> Iterator[tuple[float, bytes]]:

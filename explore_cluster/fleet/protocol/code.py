@@ -13,6 +13,7 @@ from pathlib import Path
 from packaging.requirements import Requirement
 
 from explore_cluster.base.errors import InputError
+from explore_cluster.base.files import files_under
 from explore_cluster.base.inputs import suggest
 from explore_cluster.fleet.protocol.built_ins import built_ins
 from explore_cluster.fleet.protocol.program import Code, FileFacts
@@ -182,8 +183,8 @@ def _matches(folder: Path, pattern: str) -> Iterator[Path]:
     found = False
     try:
         for match in [folder / pattern] if (folder / pattern).exists() else folder.glob(pattern):
-            for path in match.rglob("*") if match.is_dir() else [match]:
-                if path.is_file() and "__pycache__" not in path.parts:
+            for path in files_under(match, lambda child: child.name != "__pycache__"):
+                if "__pycache__" not in path.parts:
                     found = True
                     yield path
     except (ValueError, OSError) as error:

@@ -57,7 +57,7 @@ class Endpoint(BaseModel):
         return f"the variable {self.api_key_env} {how}"
 
     def is_among(self, allowed: Collection[str]) -> bool:
-        """Where a key may go, a request without one may go too."""
+        """An endpoint that is allowed with a key is also allowed without one."""
         return any(
             each.base_url == self.base_url and self.api_key_env in (None, each.api_key_env)
             for each in map(_parse, allowed)

@@ -17,6 +17,8 @@ class RunnerConfig(BaseModel):
 
 
 class Assignment(BaseModel):
+    """What a slot tells its runner along with a unit's payload."""
+
     fence: int
     owned_keys: list[str] = []
     batch: list[int] = []
@@ -25,7 +27,7 @@ class Assignment(BaseModel):
     """After this monotonic time, no further unit of the batch starts."""
 
 
-CONFIG_VARIABLE = "EXPLORE_CLUSTER_CONSUMER_BRIEF"
+CONFIG_VARIABLE = "EXPLORE_CLUSTER_CONSUMER_CONFIG"
 
 
 class ConsumerConfig(BaseModel):

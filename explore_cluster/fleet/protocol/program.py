@@ -67,6 +67,8 @@ class ProgramModel(BaseModel):
 
 
 class Program(BaseModel):
+    """All that a runner needs for one run. Nodes know it by its `digest`."""
+
     run: RunId
     handler: str
     settings: str

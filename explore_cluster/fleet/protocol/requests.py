@@ -33,31 +33,31 @@ class Requester:
 
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
-        self._turn = threading.Condition()
+        self._condition = threading.Condition()
         self._answers: dict[int, bytes | None] = {}
         self._reading = self._closed = self.used = False
 
     def tell(self, body: bytes) -> None:
-        with self._turn:
+        with self._condition:
             self._send(TELL, body)
 
     def request(self, kind: bytes, body: bytes) -> bytes:
-        with self._turn:
+        with self._condition:
             number = self._send(kind, body)
             self._answers[number] = None
             try:
                 while (answer := self._answers[number]) is None:
-                    self._turn.wait() if self._reading else self._read_one()
+                    self._condition.wait() if self._reading else self._read_one()
             finally:
                 del self._answers[number]
-                self._turn.notify_all()
+                self._condition.notify_all()
             return answer
 
     def close(self) -> None:
         """Wait for the answers that are due, so that none is taken for the next assignment."""
-        with self._turn:
+        with self._condition:
             self._closed = True
-            self._turn.wait_for(lambda: not self._answers)
+            self._condition.wait_for(lambda: not self._answers)
 
     def _send(self, kind: bytes, body: bytes) -> int:
         if self._closed:
@@ -68,12 +68,12 @@ class Requester:
 
     def _read_one(self) -> None:
         self._reading = True
-        self._turn.release()
+        self._condition.release()
         try:
             frame = self._channel.receive()
         finally:
-            self._turn.acquire()
+            self._condition.acquire()
             self._reading = False
-            self._turn.notify_all()
+            self._condition.notify_all()
         if frame and int(frame[0]) in self._answers:
             self._answers[int(frame[0])] = frame[1]

@@ -1,4 +1,4 @@
-"""A sidecar is a process that lives as long as its node, and minds a device of the node's."""
+"""A sidecar is a process that lives as long as its node, and controls the node's device."""
 
 from dataclasses import dataclass
 from pathlib import Path

@@ -78,6 +78,8 @@ class PlanOptions(BaseModel):
 
 
 class Grant(BaseModel):
+    """A unit that the script has given to a node. The caller sends it there as a Celery task."""
+
     unit: str
     token: str
     node: str
@@ -113,7 +115,7 @@ class AttemptOutcome(BaseModel):
     rerun: bool | None = None
     """Earlier units may have used up what this one lacked, so it starts again on a new runner."""
     ends_batch: bool | None = None
-    """If so, this is no unit's outcome: every unit that the runner began is on the slate."""
+    """If so, this is no unit's outcome: every unit that the runner began is in the buffer."""
 
 
 class Setback(BaseModel):

@@ -7,7 +7,7 @@ exits as any Python program does.
 
 import contextlib
 import faulthandler
-import io
+import functools
 import math
 import os
 import resource
@@ -20,7 +20,7 @@ from explore_cluster.base.errors import describe
 from explore_cluster.base.frames import Channel, Frame
 from explore_cluster.base.locks import take_lock
 from explore_cluster.base.plugins import PinnedModules, load_plugin
-from explore_cluster.fleet.protocol.batch import BatchBuffer
+from explore_cluster.fleet.protocol.batch import BatchBuffer, run_in_runner
 from explore_cluster.fleet.protocol.handlers import (
     Attempt,
     Handler,
@@ -38,13 +38,13 @@ from explore_cluster.fleet.runner.state import RunnerState
 
 
 def serve(channel: Channel) -> None:
-    start = RunnerConfig.model_validate_json(_receive(channel)[0])
-    os.set_inheritable(start.batch_buffer, False)
+    config = RunnerConfig.model_validate_json(_receive(channel)[0])
+    os.set_inheritable(config.batch_buffer, False)
     installed = None
     try:
-        path = start.workspace.installation(start.program)
+        path = config.workspace.installation(config.program)
         installed = Installation.model_validate_json(path.read_bytes())
-        handler = _load(start, installed)
+        handler = _load(config, installed)
     except BaseException as error:
         note = f"could not load the run's code: {describe(error)}"
         note = with_include_hint(note, error, sent=bool(installed and installed.sent))
@@ -52,36 +52,39 @@ def serve(channel: Channel) -> None:
         _receive(channel)
         return
     _answer(channel, AttemptOutcome(status="ok"), str(os.getpid()).encode())
-    outbox = start.workspace.outbox(start.program, start.slot)
-    fetched = start.workspace.fetched(start.program)
-    batch_buffer = BatchBuffer(start.batch_buffer)
-    state = RunnerState(installed.program.max_units_per_runner, start.max_growth)
+    outbox = config.workspace.outbox(config.program, config.slot)
+    fetched = config.workspace.fetched(config.program)
+    batch_buffer = BatchBuffer(config.batch_buffer)
+    state = RunnerState(installed.program.max_units_per_runner, config.max_growth)
     while True:
         header, payload = _receive(channel)
         assignment = Assignment.model_validate_json(header)
-        locks = [take_lock(start.workspace.key_lock(k), math.inf) for k in assignment.owned_keys]
+        locks = [take_lock(config.workspace.key_lock(k), math.inf) for k in assignment.owned_keys]
         attempt = Attempt(payload, assignment.fence, outbox, fetched, Requester(channel))
+        run = functools.partial(_run, handler, attempt, state)
         if assignment.batch:
-            outcome, body = _run_batch(handler, attempt, state, assignment, batch_buffer)
+            outcome, body = run_in_runner(run, attempt, assignment, batch_buffer)
         else:
-            outcome, body = _run(handler, attempt, state)
+            outcome, body = run()
         attempt.requester.close()
         for lock in filter(None, locks):
             lock.close()
         _answer(channel, outcome, body)
 
 
-def _load(start: RunnerConfig, installed: Installation) -> Handler:
-    workspace = start.workspace
-    if in_use := take_lock(workspace.in_use(start.program), shared=True):
+def _load(config: RunnerConfig, installed: Installation) -> Handler:
+    workspace = config.workspace
+    if in_use := take_lock(workspace.in_use(config.program), shared=True):
         os.dup(in_use.fileno())  # The copy keeps the lock until the process has ended.
-    os.environ[SCRATCH_VARIABLE] = str(workspace.scratch(start.program))
-    sources = {p: (workspace.files(start.program) / p).read_bytes() for p in installed.origins}
+    os.environ[SCRATCH_VARIABLE] = str(workspace.scratch(config.program))
+    sources = {p: (workspace.files(config.program) / p).read_bytes() for p in installed.origins}
     PinnedModules(Path(installed.folder), installed.origins, sources).install()
     program = installed.program
     make_handler: HandlerFactory = load_plugin(program.handler)
     run_folder = workspace.run_folder(program.run)
-    return make_handler(HandlerContext(program, start.node, start.slot, run_folder, installed.sent))
+    return make_handler(
+        HandlerContext(program, config.node, config.slot, run_folder, installed.sent)
+    )
 
 
 def _run(handler: Handler, attempt: Attempt, state: RunnerState) -> tuple[AttemptOutcome, bytes]:
@@ -100,31 +103,6 @@ def _run(handler: Handler, attempt: Attempt, state: RunnerState) -> tuple[Attemp
     outcome.seconds = time.perf_counter() - began
     state.after_unit(outcome)
     return outcome, body
-
-
-def _run_batch(
-    handler: Handler,
-    attempt: Attempt,
-    state: RunnerState,
-    assignment: Assignment,
-    batch_buffer: BatchBuffer,
-) -> tuple[AttemptOutcome, bytes]:
-    """A unit that is more than a plain success ends the batch, and is answered as usual."""
-    payloads = io.BytesIO(attempt.payload)
-    for length in assignment.batch:
-        attempt.payload = payloads.read(length)
-        outcome, body = _run(handler, attempt, state)
-        plain = outcome.status == "ok" and not (
-            outcome.files or outcome.retires or attempt.requester.used
-        )
-        if not (plain and batch_buffer.add(outcome.seconds, body)):
-            return outcome, body
-        # The clock is read after the slate is written. So a slot that reads the slate after
-        # `until` knows the last unit that may still start.
-        if time.monotonic() >= assignment.until:
-            break
-        attempt.fence += 1
-    return AttemptOutcome(status="ok", ends_batch=True), b""
 
 
 def _receive(channel: Channel) -> Frame:

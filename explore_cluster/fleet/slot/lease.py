@@ -59,6 +59,8 @@ def call_as_slot(store: Store, operation: str, /, *body: bytes, **given: object)
 
 
 class GrantLease:
+    """It renews the lease whenever the slot waits, and raises `GrantEnded` if that is refused."""
+
     def __init__(self, store: Store, reply: SlotReply, claimant: str, workspace: Workspace) -> None:
         """`reply` is the one that handed the grant over."""
         assert reply.work is not None
@@ -69,13 +71,10 @@ class GrantLease:
         self._unsent = reply if reply.grants or reply.more else None
         self._counted, self._counted_until = 0.0, time.monotonic()
         self._questions: dict[int, RunnerRequest] = {}
-        self._sidecar_channel, self._device_waits, self._posted = (
-            workspace.sidecar_channel,
-            False,
-            0.0,
-        )
+        self._sidecar_channel = workspace.sidecar_channel
+        self._device_waits, self._posted = False, 0.0
 
-    def attend(
+    def await_outcome(
         self, runner: Runner, timeout: float, message: RunnerMessage = None
     ) -> tuple[AttemptOutcome, bytes]:
         """Wait for the runner's outcome. Time suspended or waiting for an answer is not counted.
@@ -89,20 +88,17 @@ class GrantLease:
             elif self._questions:
                 self._listen(runner)
             left = timeout - (self._counted_time() - began)
-            message = self.hear(runner, 0 if self._questions else left)
+            message = self.await_message(runner, 0 if self._questions else left)
             if left <= 0 and not isinstance(message, tuple):
                 runner.close()
-                message = (
-                    AttemptOutcome(status="timeout", note=f"took longer than {timeout:g} s"),
-                    b"",
-                )
-        if (
-            self._sidecar_channel or not message[0].seconds
-        ):  # The runner's own count includes a device's waits.
+                note = f"took longer than {timeout:g} s"
+                message = AttemptOutcome(status="timeout", note=note), b""
+        # The runner's own count would include the time for which a device was waiting.
+        if self._sidecar_channel or not message[0].seconds:
             message[0].seconds = self._counted_time() - began
         return message
 
-    def hear(self, runner: Runner, patience: float) -> RunnerMessage:
+    def await_message(self, runner: Runner, patience: float) -> RunnerMessage:
         """Keep the lease, and wait up to `patience` seconds for what the runner says next."""
         while True:
             if time.monotonic() >= self._renewal:
@@ -110,7 +106,7 @@ class GrantLease:
             runner.run_until(self._suspension)
             patience = min(patience, self._visit_sidecar_channel())
             if time.monotonic() < self._suspension:  # Else it is sent nothing until Redis answers.
-                if self._unsent:  # Each takes a millisecond, so our own runner starts first.
+                if self._unsent:  # Sending takes a millisecond, so start our own runner first.
                     message = runner.wait(0)
                     self.send_grants()
                     if message:

@@ -35,7 +35,7 @@ RunnerMessage = tuple[AttemptOutcome, bytes] | RunnerRequest | None
 
 class Runner:
     def __init__(
-        self, start: RunnerConfig, environment: Mapping[str, str], output: RunnerOutput
+        self, config: RunnerConfig, environment: Mapping[str, str], output: RunnerOutput
     ) -> None:
         ours, theirs = socket.socketpair()
         with theirs:
@@ -43,10 +43,10 @@ class Runner:
                 module_command("explore_cluster.fleet.runner", str(theirs.fileno())),
                 environment=environment,
                 output=output.pipe,
-                inherits=[theirs.fileno(), start.batch_buffer],
+                inherits=[theirs.fileno(), config.batch_buffer],
             )
         self._channel = Channel(ours)
-        self._channel.send(start.model_dump_json().encode())
+        self._channel.send(config.model_dump_json().encode())
         self._deadline = math.inf
         self._output, self._closed = output, False
         self._exit_by = -math.inf
@@ -158,7 +158,7 @@ class RunnerPool:
                 return None
             if program not in self._outputs:
                 self._outputs[program] = RunnerOutput(self._slots)
-            start = RunnerConfig(
+            config = RunnerConfig(
                 workspace=self._workspace,
                 program=program,
                 node=self._node,
@@ -166,7 +166,7 @@ class RunnerPool:
                 batch_buffer=self._batch_buffer_descriptor,
                 max_growth=self._max_growth,
             )
-            runner = Runner(start, self._environment, self._outputs[program])
+            runner = Runner(config, self._environment, self._outputs[program])
             self._runners[program] = runner
         return runner
 

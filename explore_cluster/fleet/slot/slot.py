@@ -1,4 +1,4 @@
-"""A slot: it begins a grant, has a runner do the work while it holds the grant, and commits."""
+"""A slot: it begins a grant, keeps its lease while a runner does the work, and commits."""
 
 import contextlib
 import itertools
@@ -16,13 +16,10 @@ from explore_cluster.fleet.slot.lease import GrantEnded, GrantLease, SlotReply, 
 from explore_cluster.fleet.slot.runner_pool import Runner, RunnerMessage, RunnerPool
 from explore_cluster.fleet.store.connection import Store, StoreError
 
-# A Celery task costs milliseconds, so after a short unit a young task claims the next one too.
+# A Celery task costs milliseconds. So when a unit was short and its task has only just begun, the
+# commit also claims the next unit, and the same task runs it.
 _SHORT_UNIT_SECONDS = 0.1
 _YOUNG_TASK_SECONDS = 1.0
-# After tiny units it claims a batch, which ends after a set time however many units are left.
-_TINY_UNIT_SECONDS = 0.001
-_BATCH_SECONDS = 0.02
-_LARGEST_BATCH = 500
 _LOAD_TIMEOUT_SECONDS = 600
 _MOST_FAILURES_NAMED = 5
 
@@ -60,7 +57,7 @@ class Slot:
             lease = self._begin(unit, token)
             while lease:
                 lease = self._carry_out(lease)
-        if self._failures:  # Flower asks for no password, so it gets no error's own words.
+        if self._failures:  # Flower has no password, so it is not shown error messages.
             more = len(self._failures) - _MOST_FAILURES_NAMED
             named = "; ".join(self._failures[:_MOST_FAILURES_NAMED])
             raise UnitsFailed(named + (f"; and {more} more" if more > 0 else ""))
@@ -110,7 +107,7 @@ class Slot:
     def _attempt(self, lease: GrantLease, runner: Runner) -> tuple[AttemptOutcome, bytes]:
         startup = 0.0
         if runner.pid is None:
-            loaded, pid = lease.attend(runner, _LOAD_TIMEOUT_SECONDS)
+            loaded, pid = lease.await_outcome(runner, _LOAD_TIMEOUT_SECONDS)
             if loaded.status != "ok":
                 note = loaded.note if loaded.status == "crashed" else f"loading {loaded.note}"
                 return AttemptOutcome(
@@ -119,23 +116,23 @@ class Slot:
             runner.pid, startup = int(pid), loaded.seconds
         owned = sorted(self._owns.intersection(lease.work.keys))
         runner.assign(Assignment(fence=int(lease.work.token), owned_keys=owned), lease.payloads[0])
-        outcome, body = lease.attend(runner, lease.work.timeout)
+        outcome, body = lease.await_outcome(runner, lease.work.timeout)
         outcome.startup_seconds = startup
         return outcome, body
 
     def _run_batch(self, lease: GrantLease, runner: Runner) -> GrantLease | None:
         began, lengths = time.monotonic(), [len(payload) for payload in lease.payloads]
-        until = began + _BATCH_SECONDS
+        until = began + batch.SECONDS
         self._runners.batch_buffer.wipe()
         assignment = Assignment(fence=int(lease.work.token), batch=lengths, until=until)
         runner.assign(assignment, b"".join(lease.payloads))
-        message = lease.hear(runner, 2 * _BATCH_SECONDS)
+        message = lease.await_message(runner, 2 * batch.SECONDS)
         while message is None and time.monotonic() < until:
-            message = lease.hear(runner, _BATCH_SECONDS)
+            message = lease.await_message(runner, batch.SECONDS)
         done, results = self._runners.batch_buffer.read()
         self._finished += done
-        if done == len(lengths) and message is None:  # Only its word that it has ended is missing.
-            message = lease.attend(runner, lease.work.timeout)
+        if done == len(lengths) and message is None:  # Its last message is on the way.
+            message = lease.await_outcome(runner, lease.work.timeout)
         if done == len(lengths) or (isinstance(message, tuple) and message[0].ends_batch):
             pace = sum(seconds for seconds, _ in batch.split(results)) / done
             return self._report("commit_batch", lease, results, pace, done=done)[1]
@@ -150,7 +147,7 @@ class Slot:
     def _finish_alone(
         self, lease: GrantLease, runner: Runner, message: RunnerMessage, index: int
     ) -> GrantLease | None:
-        outcome, body = lease.attend(runner, lease.work.timeout, message)
+        outcome, body = lease.await_outcome(runner, lease.work.timeout, message)
         if outcome.ends_batch:
             results = list(batch.split(self._runners.batch_buffer.read()[1]))
             if len(results) == index:  # The batch's time ran out just before it.
@@ -200,7 +197,7 @@ class Slot:
         claimant, age = next(self._claimants), time.monotonic() - self._task_began
         if "narrow" in about or (age < _YOUNG_TASK_SECONDS and pace < _SHORT_UNIT_SECONDS):
             about["next_claimant"] = claimant
-        if 0 < pace < _TINY_UNIT_SECONDS:
-            about["batches"] = {lease.work.program: min(_LARGEST_BATCH, int(_BATCH_SECONDS / pace))}
+        if size := batch.size_after(pace):
+            about["batches"] = {lease.work.program: size}
         reply = call_as_slot(self._store, operation, body, **lease.names, node=self._node, **about)
         return reply, self._hold(reply, claimant)

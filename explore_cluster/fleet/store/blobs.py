@@ -48,7 +48,7 @@ def split(name: str, size: int, file: BinaryIO) -> Iterator[tuple[str, bytes]]:
 
 
 def fetch_piece(store: Store, holder: str, piece: str) -> bytes:
-    """`holder` is the run or plan that the file belongs to."""
+    """`holder` is the id of the run or plan that the file belongs to."""
     with store.client() as client:
         content: Any = client.hget(f"xc:blobs:{holder}", piece)
     if content is None:

@@ -24,7 +24,7 @@ PROTOCOL = VERSION.rpartition(".")[0]
 OLDEST_SERVER = (6, 2)
 RETRY_SECONDS = 0.1
 MEMORY_REMEDY = "raise its maxmemory, or remove abandoned runs with `explore-cluster clear RUN`"
-# A call that fails this often in a row, while the server answers others, is given up.
+# A call is given up after failing this many times in a row while the server answers a ping.
 _MOST_LONE_FAILURES = 10
 # How a server says that it is no longer the primary, or cannot be one for now.
 _NOT_PRIMARY = ("READONLY", "MASTERDOWN", "UNBLOCKED", "NOREPLICAS")
@@ -39,7 +39,8 @@ def _lua(*parts: str) -> str:
     return "\n".join((files(__package__) / f"lua/{p}.lua").read_text("utf-8") for p in parts)
 
 
-# Lua defines every function afresh at each call, so a slot's calls skip those of the others.
+# Lua defines every function afresh at each call. A slot's calls are the most frequent, so they
+# skip the definitions of the other operations.
 _SCRIPT = f"""{_lua("store", "server", "routing", "waiting", "grants", "dispatch")}
 {_lua("slot_ops", "batch_ops")}
 if not ops[ARGV[1]] then
@@ -75,7 +76,7 @@ Value = TypeVar("Value")
 
 
 class Store:
-    """A connection for one thread. `holder` says who is refused if the versions differ."""
+    """A connection for one thread. `holder` names this process in the error about versions."""
 
     def __init__(self, address: Address, holder: str = "this command") -> None:
         self.address = address
@@ -85,7 +86,7 @@ class Store:
         self._client = address.connect()
         # Operations skip the client's pool and hooks, which add a sixth to a key's hand-over.
         self._connection: Any = self._client.connection_pool.make_connection()
-        self._turn = threading.Lock()
+        self._lock = threading.Lock()
 
     @classmethod
     def reach(cls, address: Address, holder: str = "this command") -> Self:
@@ -158,7 +159,7 @@ class Store:
         present = {name: value for name, value in given.items() if value is not None}
         constants = {"protocol": PROTOCOL, "lease": round(self.lease * 1000)}
         arguments = to_json(present | constants, exclude_none=True)
-        with self._turn, self.client():
+        with self._lock, self.client():
             new = int(not self._is_connected())
             try:
                 raw = self._command("EVALSHA", _SCRIPT_SHA, 0, operation, new, arguments, *blobs)

@@ -7,13 +7,12 @@ from pydantic import BaseModel
 from pydantic_core import to_json
 
 from explore_cluster.fleet.protocol import batch
-from explore_cluster.fleet.protocol.units import Result, Unit, is_private
+from explore_cluster.fleet.protocol.units import Result, Unit
 from explore_cluster.fleet.store.blobs import Piece
 
 # One call carries at most this much, so that it never holds Redis for long.
 _UNITS_A_CALL = 250
 _BYTES_A_CALL = 2**20
-_LARGEST_BATCHABLE_PAYLOAD = 2**13
 
 Submission = tuple[list[bytes], dict[str, object]]
 
@@ -67,8 +66,7 @@ def _submission(units: Sequence[tuple[int, Unit]]) -> Submission:
     content: list[bytes] = []
     groups = defaultdict(list)
     for index, (position, unit) in enumerate(units, 1):
-        small = len(unit.payload) <= _LARGEST_BATCHABLE_PAYLOAD
-        batchable = small and all(map(is_private, unit.keys))
+        batchable = batch.batchable(unit)
         about = {"position": position, "label": unit.label, "timeout": unit.timeout, "attempt": 1}
         about |= {"queue": unit.queue, "keys": unit.keys, "batchable": batchable}
         content += to_json(about), unit.payload.encode()

@@ -1,4 +1,7 @@
-"""What the fleet looks like at one moment, and why a unit cannot start in it."""
+"""What the fleet looks like at one moment, and why a unit cannot start in it.
+
+Nothing here decides where a unit runs. lua/routing.lua does, and this explains it to people.
+"""
 
 import shlex
 from collections.abc import Collection, Sequence
@@ -38,7 +41,9 @@ class NodeSpec(BaseModel):
     waiting: str | None = None
     """What its sidecar's device waits for, and how to end the wait."""
     accepts: dict[str, bool]
+    """The programs that it will run."""
     refuses: dict[str, str]
+    """For each program that it will not run, why."""
 
 
 class _NodeCondition(BaseModel):

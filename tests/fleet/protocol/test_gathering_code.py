@@ -65,3 +65,15 @@ def test_a_requirement_is_unmet_if_it_applies_here_and_is_absent_or_of_another_v
         f"pytest<1 (has {pytest.__version__})",
         "no-such-thing (not installed)",
     ]
+
+
+def test_an_included_folder_brings_its_linked_subfolders_but_follows_no_loop(tmp_path):
+    for name in ("work/data", "elsewhere"):
+        (tmp_path / name).mkdir(parents=True)
+    (tmp_path / "elsewhere/table.csv").write_text("1,2")
+    (tmp_path / "work/data/linked").symlink_to(tmp_path / "elsewhere")
+    (tmp_path / "work/data/loop").symlink_to(tmp_path / "work")
+
+    bundle = gather(tmp_path / "work", {}, ["data"], [])
+
+    assert bundle.contents == {"data/linked/table.csv": b"1,2"}

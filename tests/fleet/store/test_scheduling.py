@@ -1,8 +1,10 @@
+import random
 from collections import Counter
 
 import pytest
 
 from explore_cluster.fleet.protocol.units import private_key
+from explore_cluster.fleet.store.survey import survey_fleet
 from tests.support.scripts import Scripts
 
 
@@ -167,3 +169,29 @@ def test_an_upload_waits_for_room_and_is_given_up_once_its_run_is_abandoned(scri
     assert offer(4).renewed
     server.client.hset("xc:run:one", "deadline", 0)
     assert not offer(4).renewed
+
+
+def test_the_survey_names_a_cause_for_just_those_units_that_the_script_cannot_grant(server):
+    rng, granted = random.Random(0), Counter()
+    for _ in range(150):
+        server.client.flushall()
+        scripts = Scripts(server)
+        scripts.open_run("run")
+        for name in ("a", "b"):
+            scripts.heartbeat(
+                name,
+                queues=rng.choice([["default"], ["*"], ["other"]]),
+                owns=rng.choice([[], [name]]),
+                accepts=rng.choice([["program"], ["program"], []]),
+                consuming=rng.random() < 0.9,
+                leaving=rng.random() < 0.1,
+                waiting=rng.choice([None] * 9 + ["a person"]),
+            )
+        keys = rng.sample(["a", "b"], rng.randint(0, 2))
+
+        cause = survey_fleet(scripts.store).blocked_reason("program", "default", keys, "worker")
+
+        assert bool(scripts.submit("run", {0: keys}).grants) == (cause is None), cause
+        granted[cause is None] += 1
+        scripts.store.close()
+    assert min(granted[True], granted[False]) > 30

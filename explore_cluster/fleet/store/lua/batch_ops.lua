@@ -1,5 +1,5 @@
--- The end of a batch: a grant whose unit has `batch_members`, further units of its group that the same
--- runner takes in turn. The nth rider's fence is the grant's token plus n.
+-- The end of a batch (see protocol/batch.py). A batch is one grant whose unit has `batch_members`:
+-- further units that the same runner takes in turn. The nth member's fence is the token plus n.
 
 local function publish_batch(plan, unit, positions)
   local about = { positions = positions, node = unit.node, began = unit.began }

@@ -5,7 +5,7 @@ local STEPS = 400
 
 -- Returns the key that keeps a group waiting and whether another unit has it; or else no key,
 -- and the node that the group is pinned to, if any.
-local function obstacle(lane, group)
+local function obstacle(subqueue, group)
   local keys, pin = { unpack(group.keys) }, nil
   if group.blocker and group.blocker ~= SPLIT then
     -- If the key that woke the group is taken again, those behind it need not wake.
@@ -22,7 +22,7 @@ local function obstacle(lane, group)
         return SPLIT, false
       end
       pin = load_node(owner)
-      if not (pin and has_room(pin) and can_run(pin, lane)) then
+      if not (pin and has_room(pin) and can_run(pin, subqueue)) then
         return key, false
       end
     end
@@ -30,15 +30,15 @@ local function obstacle(lane, group)
   return nil, false, pin
 end
 
--- The fairest lane comes first: the run with the fewest running units, then the run served
+-- The fairest subqueue comes first: the run with the fewest running units, then the run served
 -- longest ago, then the share with the fewest, then the oldest unit.
-local function rank(lane)
-  local run = lane.plan.run
+local function rank(subqueue)
+  local run = subqueue.plan.run
   return {
     number(run.running),
     number(run.last_token),
-    share_running(lane.plan),
-    tonumber(head(lane)[2]),
+    share_running(subqueue.plan),
+    tonumber(head(subqueue)[2]),
   }
 end
 
@@ -52,14 +52,14 @@ local function precedes(one, other)
   return false
 end
 
-local function node_for(lane, caller)
-  if not (is_open(lane.plan) and is_below_limits(lane.plan)) then
+local function node_for(subqueue, caller)
+  if not (is_open(subqueue.plan) and is_below_limits(subqueue.plan)) then
     return nil
-  elseif caller and takes_now(caller, lane) then
+  elseif caller and takes_now(caller, subqueue) then
     return caller
-  elseif runs_to_dispatch[lane.plan.run.id] and not lane.has_no_node then
-    local node = idlest_node(lane)
-    lane.has_no_node = not node -- no slot comes free during a dispatch
+  elseif runs_to_dispatch[subqueue.plan.run.id] and not subqueue.has_no_node then
+    local node = idlest_node(subqueue)
+    subqueue.has_no_node = not node -- no slot comes free during a dispatch
     return node
   end
 end
@@ -67,10 +67,10 @@ end
 local function fairest_match(caller)
   local best, best_node
   for _, id in ipairs(call("SMEMBERS", "xc:active")) do
-    local lane = load_lane(id)
-    local node = node_for(lane, caller)
-    if node and (not best or precedes(lane, best)) then
-      best, best_node = lane, node
+    local subqueue = load_subqueue(id)
+    local node = node_for(subqueue, caller)
+    if node and (not best or precedes(subqueue, best)) then
+      best, best_node = subqueue, node
     end
   end
   return best, best_node
@@ -88,26 +88,26 @@ local function dispatch(caller, claimant)
     end
   end
   for _ = 1, STEPS do
-    local lane, node = fairest_match(caller)
-    if not lane then
+    local subqueue, node = fairest_match(caller)
+    if not subqueue then
       return
     end
-    local group = load_group(lane.plan.id, head(lane)[1])
+    local group = load_group(subqueue.plan.id, head(subqueue)[1])
     local woken_for = group.blocker
-    local key, contended, pin = obstacle(lane, group)
+    local key, contended, pin = obstacle(subqueue, group)
     if key then
       if contended then
-        count_conflict(lane.plan, group)
+        count_conflict(subqueue.plan, group)
       end
-      block(lane, group, key)
+      block(subqueue, group, key)
       if woken_for and woken_for ~= key then
-        wake_in_lane(woken_for, lane)
+        wake_in_subqueue(woken_for, subqueue)
       end
     else
       node = pin or node
       local taker = node == caller and not reply.work and claimant or nil
-      local batch = taker and args.batches and args.batches[lane.plan.run.program]
-      grant(lane.plan, dequeue(lane, group, batch), node, taker)
+      local batch = taker and args.batches and args.batches[subqueue.plan.run.program]
+      grant(subqueue.plan, dequeue(subqueue, group, batch), node, taker)
     end
   end
   reply.more = true

@@ -168,7 +168,7 @@ local function expire(plan, unit)
       -- The node's heart beats, but its Celery did not take the task in a whole lease.
       set(node, "stalled", 1)
     end
-    return requeue(plan, unit) -- that node gets no more until it has mended
+    return requeue(plan, unit) -- a lost or stalled node gets no grants, so none need be avoided
   end
   add(fleet, "lost", 1)
   note_setback(unit, "lost", "the lease ran out")

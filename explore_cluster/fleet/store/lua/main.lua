@@ -31,7 +31,7 @@ end
 
 -- After that, or when nobody could reach Redis, nothing is granted or reaped for the longest lease
 -- of any node. By then every slot has renewed its lease or had its work stopped. A flush loses that
--- figure too, so nodes and coordinators bring what they remember of it. Monitors have no say.
+-- figure too, so nodes and coordinators pass the last one that they saw. Monitors pass none.
 local outage = check_is_due and silence > number(fleet.longest_lease) * SILENCE
 if may_have_lost_data or (outage and call("EXISTS", "xc:leases") == 1) then
   set(fleet, "quiet_since", now)

@@ -17,7 +17,8 @@ local function remove_node(node)
   call("SREM", "xc:nodes", node.name)
 end
 
--- What a node owns outlasts it. So does a drain, and an undrain that it has yet to hear of.
+-- A node that has gone stays on record while it owns keys or holds grants, is drained, or has been
+-- undrained and has not yet heard of that.
 local function must_be_remembered(node)
   return node.drained or node.undrained or node.spec.owns[1] or node.busy > 0
 end

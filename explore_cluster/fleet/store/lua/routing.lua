@@ -1,4 +1,5 @@
--- Which runs may start units, and which nodes may take them.
+-- Which runs may start units, and which nodes may take them. survey.py puts these rules into words
+-- for people, and a test checks that the two agree.
 
 -- A node gets no grants once it has been silent for this share of a lease.
 local SILENCE = 0.6
@@ -34,7 +35,8 @@ local function has_room(node)
 end
 
 -- A confined plan runs only on the nodes that its coordinator now allows its share: after a flush,
--- on none. A node that passes to another confined share first finishes its tenant's units.
+-- on none. A node that passes to another confined share takes none of that share's units
+-- until those of the previous share have finished there.
 local function is_allowed(plan, name)
   local run, share = plan.run, plan.options.share
   if not plan.options.confined then
@@ -45,16 +47,16 @@ local function is_allowed(plan, name)
   return allowed and allowed[name] and (run["share_on:" .. name] or share) == share
 end
 
-local function can_run(node, lane)
-  if not is_allowed(lane.plan, node.name) then
+local function can_run(node, subqueue)
+  if not is_allowed(subqueue.plan, node.name) then
     return false
   end
-  local state = node_state(node)
-  if (state ~= "live" and state ~= "benched") or not node.spec.accepts[lane.plan.run.program] then
+  local state, program = node_state(node), subqueue.plan.run.program
+  if (state ~= "live" and state ~= "benched") or not node.spec.accepts[program] then
     return false
   end
   for _, queue in ipairs(node.spec.queues) do
-    if queue == lane.queue or queue == "*" then
+    if queue == subqueue.queue or queue == "*" then
       return true
     end
   end
@@ -62,33 +64,33 @@ local function can_run(node, lane)
 end
 
 -- 0 is best. A node that failed the unit, or is benched, is used only when there is no better one.
-local function penalty(node, lane)
-  return (node.name == lane.avoid and 1 or 0) + (node_state(node) == "benched" and 2 or 0)
+local function penalty(node, subqueue)
+  return (node.name == subqueue.avoid and 1 or 0) + (node_state(node) == "benched" and 2 or 0)
 end
 
--- The least penalty among the nodes that can run the lane, or nil when none can.
-local function least_penalty(lane)
-  if not lane.surveyed then
-    lane.surveyed = true
+-- The least penalty among the nodes that can run the subqueue, or nil when none can.
+local function least_penalty(subqueue)
+  if not subqueue.surveyed then
+    subqueue.surveyed = true
     for _, name in ipairs(call("SMEMBERS", "xc:nodes")) do
       local node = load_node(name)
-      if can_run(node, lane) then
-        lane.least = math.min(lane.least or math.huge, penalty(node, lane))
-        if lane.least == 0 then
+      if can_run(node, subqueue) then
+        subqueue.least = math.min(subqueue.least or math.huge, penalty(node, subqueue))
+        if subqueue.least == 0 then
           break
         end
       end
     end
   end
-  return lane.least
+  return subqueue.least
 end
 
-local function takes_now(node, lane)
-  if not (has_room(node) and can_run(node, lane)) then
+local function takes_now(node, subqueue)
+  if not (has_room(node) and can_run(node, subqueue)) then
     return false
   end
-  local own = penalty(node, lane)
-  return own == 0 or own <= least_penalty(lane)
+  local own = penalty(node, subqueue)
+  return own == 0 or own <= least_penalty(subqueue)
 end
 
 local function list_as_idle(node)
@@ -102,16 +104,16 @@ local function list_as_idle(node)
   end
 end
 
--- The node with the most free slots that takes_now the lane.
-local function idlest_node(lane)
+-- The node with the most free slots that can take one of the subqueue's units now.
+local function idlest_node(subqueue)
   local PAGE = 16
-  for _, queue in ipairs({ lane.queue, "*" }) do
+  for _, queue in ipairs({ subqueue.queue, "*" }) do
     local start, names = 0, nil
     repeat
       names = call("ZREVRANGE", "xc:idle:" .. queue, start, start + PAGE - 1)
       for _, name in ipairs(names) do
         local node = load_node(name)
-        if takes_now(node, lane) then
+        if takes_now(node, subqueue) then
           return node
         end
       end

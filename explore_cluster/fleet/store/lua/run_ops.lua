@@ -32,7 +32,7 @@ function ops.open()
       set(load_plan(id), "closed", 1) -- until it is submitted again
     end
   elseif not run.owner then
-    -- Redis has forgotten nothing since the coordinator last had the run, so it was cleared.
+    -- The run is missing, although Redis has lost no data. So somebody cleared it on purpose.
     if args.generation == fleet.generation then
       reply.refused = "cleared"
       return
@@ -66,13 +66,13 @@ ops.store_piece = owned(function(run)
   end
 end)
 
--- ARGV[4] is the program, whose files are stored by now.
+-- Offers the run to nodes. ARGV[4] is its program, whose files must have been stored first.
 ops.publish = owned(function(run)
   call("HSET", "xc:blobs:" .. run.id, "program", ARGV[4])
   set(run, "program", args.program)
 end)
 
--- ARGV[4], if given, is the run's progress.
+-- The coordinator's heartbeat. ARGV[4], if given, is the run's progress, for monitors.
 ops.beat = owned(function(run)
   if ARGV[4] then
     call("HSET", "xc:runs", run.id, ARGV[4])
@@ -118,9 +118,9 @@ local function enqueue_new(plan)
   end
   local before = add(fleet, "order", #known) - #known
   local units, payloads, size = {}, {}, 0
-  for _, kind in ipairs(args.groups) do
+  for _, alike in ipairs(args.groups) do
     local members = {}
-    for _, index in ipairs(kind.indices) do
+    for _, index in ipairs(alike.indices) do
       if not known[index] then
         local position = args.positions[index]
         units[size + 1], units[size + 2] = position, ARGV[2 + 2 * index]
@@ -131,7 +131,7 @@ local function enqueue_new(plan)
       end
     end
     if members[1] then
-      join_group(plan, kind, nil, members)
+      join_group(plan, alike, nil, members)
     end
   end
   if size > 0 then

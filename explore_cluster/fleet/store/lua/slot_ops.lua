@@ -53,7 +53,8 @@ function ops.surrender()
   end
 end
 
-local function judge_nodes(unit, caller)
+-- A unit has passed on `caller`, so each other node on which it failed gets a strike.
+local function count_strikes(unit, caller)
   set(caller, "strikes", nil)
   for _, setback in ipairs(unit.setbacks or {}) do
     local node = setback.kind ~= "lost" and setback.node ~= caller.name and load_node(setback.node)
@@ -71,6 +72,7 @@ local function publish(plan, unit, outcome)
   call("HDEL", "xc:payloads:" .. plan.id, unit.position)
 end
 
+-- The answer to a commit was lost. If that commit claimed more work, give the slot that work again.
 local function repeat_claim(caller, claimant)
   for _, id in ipairs(call("HKEYS", "xc:grants:" .. caller.name)) do
     local plan, unit = load_unit(id)
@@ -93,7 +95,7 @@ function ops.commit()
   reply.committed = true
   end_grant(plan, unit)
   if outcome.status == "ok" then
-    judge_nodes(unit, caller)
+    count_strikes(unit, caller)
     publish(plan, unit, outcome)
   elseif outcome.retry and unit.attempt < plan.options.max_attempts then
     -- In a closed plan too: it may open again, and if it does not, the unit counts as skipped.

@@ -1,14 +1,15 @@
--- The fleet's state. The files of this folder are joined into one script (see store.py), so a
+-- The fleet's state. The files of this folder are joined into one script (see connection.py), so a
 -- file may use the locals of the files before it. ARGV is the operation's name, "1" if the
 -- connection is new, the operation's arguments as JSON, and then opaque byte strings.
 --
--- Times are milliseconds on Redis's clock. A unit's id is "<plan>:<position>". A *lane* is the
--- units of one plan that can go to the same nodes; its id is "<plan> <node to avoid> <queue>".
--- A *group* is the units of a lane that have the same keys, and are all or none *batchable*:
--- fit to be claimed in batches.
+-- Times are milliseconds on Redis's clock. A unit's id is "<plan>:<position>". A *subqueue* holds
+-- the units of one plan that can go to the same nodes; its id is "<plan> <node to avoid> <queue>".
+-- A *group* (of keys) holds the units of a subqueue that have the same keys, and that either all
+-- may or all may not be claimed in batches. A *share* is the plans that count together against a
+-- limit on running units, such as those of one arm.
 --
--- xc:fleet                 hash    protocol, server, generation, last_call, quiet_since, quiet_until,
---                                  longest_lease, token, order, lost...
+-- xc:fleet                 hash    protocol, server, generation, last_call, quiet_since,
+--                                  quiet_until, longest_lease, token, order, lost...
 -- xc:nodes                 set     names of nodes
 -- xc:node:<node>           hash    spec (JSON), heard, drained, stalled, strikes, benched_until
 -- xc:grants:<node>         hash    unit -> when its task was last sent, or 0 once begun
@@ -24,7 +25,7 @@
 -- xc:plans:<run>           set     the run's plans
 -- xc:tables:<run>          set     names of the run's tables
 -- xc:table:<run>:<name>    hash    entry -> the first value given for it
--- xc:blobs:<run or plan>   hash    "<sha256>:<n>" -> the nth piece of a file; "<sha256>" -> its size
+-- xc:blobs:<run or plan>   hash    "<sha256>:<n>" -> a file's nth piece; "<sha256>" -> its size
 -- xc:mail:<run>            stream  about (JSON), body: what running units ask and tell
 -- xc:uploads:<run>         stream  name, offset, body: pieces of files that are not yet on disk
 -- xc:answers:<token>       list    "<question> <body>"
@@ -32,12 +33,13 @@
 -- xc:units:<plan>          hash    position -> JSON, or "done"
 -- xc:payloads:<plan>       hash    position -> bytes
 -- xc:results:<plan>        stream  about or batch (JSON), body
--- xc:groups:<plan>        hash    group -> JSON: lane, keys, batchable, age, conflicts, blocker
--- xc:group:<group>       zset    position -> order of submission
--- xc:active                set     lanes that have a ready group
--- xc:ready:<lane>          zset    group -> age; these are not known to be blocked
--- xc:blocked:<lane> <key>  zset    group -> age; these wait for the key
--- xc:waiters:<key>         set     lanes that have a group blocked on the key
+-- xc:groups:<plan>         hash    group -> JSON: subqueue, keys, age, conflicts, blocker...
+-- xc:group:<group>         zset    position -> order of submission
+-- xc:active                set     subqueues that have a ready group
+-- xc:ready:<subqueue>      zset    group -> age; these are not known to be blocked
+-- xc:blocked:<subqueue> <key>
+--                          zset    group -> age; these wait for the key
+-- xc:waiters:<key>         set     subqueues that have a group blocked on the key
 -- xc:probe:<nonce>         list    the answer to a health probe; expires
 -- xc:celery:*                      Celery's queues
 
@@ -67,7 +69,8 @@ local function as_table(pairs_list)
   return fields
 end
 
--- Hashes are read once a call and written through. A missing one has no fields but `at`.
+-- Each hash is read at most once in a call, and `set` and `add` update both Redis and that copy.
+-- The field `at` holds its key. A hash that does not exist has no other field.
 local hashes = {}
 
 local function load(key)
@@ -109,14 +112,14 @@ local function load_plan(id)
   return plan.id and plan or nil
 end
 
-local lanes = {}
+local subqueues = {}
 
-local function load_lane(id)
-  if not lanes[id] then
+local function load_subqueue(id)
+  if not subqueues[id] then
     local plan, avoid, queue = string.match(id, "^(%S+) (%S*) (.*)$")
-    lanes[id] = { id = id, plan = load_plan(plan), avoid = avoid, queue = queue }
+    subqueues[id] = { id = id, plan = load_plan(plan), avoid = avoid, queue = queue }
   end
-  return lanes[id]
+  return subqueues[id]
 end
 
 local function load_node(name)
@@ -145,11 +148,12 @@ local function unit_id(plan, unit)
   return plan.id .. ":" .. unit.position
 end
 
+-- In a quiet period nothing is granted and no lease expires. main.lua says when one begins.
 local function is_quiet()
   return now < number(fleet.quiet_until)
 end
 
--- For how long work that was granted by now may go on without a renewal.
+-- The longest time for which any running unit may go on without renewing its lease.
 local function longest_lease_in_force()
   return math.max(number(fleet.longest_lease), number(fleet.quiet_until) - now)
 end

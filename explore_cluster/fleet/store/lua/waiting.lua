@@ -1,13 +1,13 @@
 -- The index of waiting units. Only whole groups move between "ready" and "blocked on a key", so
 -- the work of a grant depends on how many different sets of keys wait, and not on the backlog.
 --
--- When a key comes free, the oldest group blocked on it wakes, in each lane. If that group is
+-- When a key comes free, the oldest group blocked on it wakes, in each subqueue. If that group is
 -- then blocked by another key, it wakes the next. So a free key always has a ready claimant.
 
 -- A group reserves its keys once it has found one of them taken this many times. Fewer would
 -- idle busy keys more often; more would let units with several keys wait longer.
 local CONFLICTS_BEFORE_RESERVING = 16
--- A batch starts its units out of their turn, which only a backlog repays.
+-- A batch starts its units ahead of older ones in other groups, so short groups are not batched.
 local SHORTEST_GROUP_TO_BATCH = 16
 -- The blocker of a group whose keys belong to different nodes. No real key is blank.
 local SPLIT = ""
@@ -22,70 +22,71 @@ local function save_group(plan, group)
   call("HSET", "xc:groups:" .. plan.id, group.id, cjson.encode(group))
 end
 
-local function make_ready(lane, group_id, age)
-  call("ZADD", "xc:ready:" .. lane.id, age, group_id)
-  call("SADD", "xc:active", lane.id)
-  lane.head, runs_to_dispatch[lane.plan.run.id] = nil, true
+local function make_ready(subqueue, group_id, age)
+  call("ZADD", "xc:ready:" .. subqueue.id, age, group_id)
+  call("SADD", "xc:active", subqueue.id)
+  subqueue.head, runs_to_dispatch[subqueue.plan.run.id] = nil, true
 end
 
-local function make_unready(lane, group_id)
-  call("ZREM", "xc:ready:" .. lane.id, group_id)
-  lane.head = nil
-  if call("EXISTS", "xc:ready:" .. lane.id) == 0 then
-    call("SREM", "xc:active", lane.id)
+local function make_unready(subqueue, group_id)
+  call("ZREM", "xc:ready:" .. subqueue.id, group_id)
+  subqueue.head = nil
+  if call("EXISTS", "xc:ready:" .. subqueue.id) == 0 then
+    call("SREM", "xc:active", subqueue.id)
   end
 end
 
--- The lane's oldest ready group, as { id, age }.
-local function head(lane)
-  lane.head = lane.head or call("ZRANGE", "xc:ready:" .. lane.id, 0, 0, "WITHSCORES")
-  return lane.head
+-- The subqueue's oldest ready group, as { id, age }.
+local function head(subqueue)
+  subqueue.head = subqueue.head or call("ZRANGE", "xc:ready:" .. subqueue.id, 0, 0, "WITHSCORES")
+  return subqueue.head
 end
 
-local function wake_in_lane(key, lane)
-  local blocked = "xc:blocked:" .. lane.id .. " " .. key
+local function wake_in_subqueue(key, subqueue)
+  local blocked = "xc:blocked:" .. subqueue.id .. " " .. key
   local oldest = call("ZPOPMIN", blocked)
   if oldest[1] then
-    make_ready(lane, oldest[1], oldest[2])
+    make_ready(subqueue, oldest[1], oldest[2])
   end
   if call("EXISTS", blocked) == 0 then
-    call("SREM", "xc:waiters:" .. key, lane.id)
+    call("SREM", "xc:waiters:" .. key, subqueue.id)
   end
 end
 
 -- Returns whether anything waited for the key.
 local function wake(key)
   local waiters = call("SMEMBERS", "xc:waiters:" .. key)
-  for _, lane_id in ipairs(waiters) do
-    wake_in_lane(key, load_lane(lane_id))
+  for _, subqueue_id in ipairs(waiters) do
+    wake_in_subqueue(key, load_subqueue(subqueue_id))
   end
   return #waiters > 0
 end
 
-local function block(lane, group, key)
-  make_unready(lane, group.id)
-  call("ZADD", "xc:blocked:" .. lane.id .. " " .. key, group.age, group.id)
-  call("SADD", "xc:waiters:" .. key, lane.id)
+local function block(subqueue, group, key)
+  make_unready(subqueue, group.id)
+  call("ZADD", "xc:blocked:" .. subqueue.id .. " " .. key, group.age, group.id)
+  call("SADD", "xc:waiters:" .. key, subqueue.id)
   group.blocker = key
-  save_group(lane.plan, group)
+  save_group(subqueue.plan, group)
 end
 
--- `kind` has the queue, keys and lightness of `members`, which lists positions and their orders.
-local function join_group(plan, kind, avoid, members)
-  local lane = load_lane(plan.id .. " " .. (avoid or "") .. " " .. kind.queue)
-  local id = redis.sha1hex(lane.id .. cjson.encode(kind.keys) .. tostring(kind.batchable))
+-- Adds units to their group. `alike` has their `queue`, `keys` and `batchable`. `members` is a flat
+-- list of each one's position and order of submission.
+local function join_group(plan, alike, avoid, members)
+  local subqueue = load_subqueue(plan.id .. " " .. (avoid or "") .. " " .. alike.queue)
+  local id = redis.sha1hex(subqueue.id .. cjson.encode(alike.keys) .. tostring(alike.batchable))
   if call("EXISTS", "xc:group:" .. id) == 0 then
-    local group = { id = id, lane = lane.id, keys = kind.keys, batchable = kind.batchable, conflicts = 0 }
-    group.age = tonumber(members[2])
+    local group = { id = id, subqueue = subqueue.id, keys = alike.keys, conflicts = 0 }
+    group.age, group.batchable = tonumber(members[2]), alike.batchable
     save_group(plan, group)
-    make_ready(lane, id, group.age)
+    make_ready(subqueue, id, group.age)
   end
   local scored = {}
   for index = 1, #members, 2 do
     scored[index], scored[index + 1] = members[index + 1], members[index]
   end
   call("ZADD", "xc:group:" .. id, unpack(scored))
-  add(plan, "waiting:" .. kind.queue, #members / 2)
+  add(plan, "waiting:" .. alike.queue, #members / 2)
 end
 
 local function load_waiting_unit(plan, position, order)
@@ -117,9 +118,9 @@ local function count_conflict(plan, group)
 end
 
 -- Takes the group's oldest unit, whose keys the caller is about to hold. If the group is batchable
--- and long, up to `batch` units in all come with it, as its batch_members.
-local function dequeue(lane, group, batch)
-  local plan, members = lane.plan, "xc:group:" .. group.id
+-- and long, it takes up to `batch` units, and lists the others in the first one's `batch_members`.
+local function dequeue(subqueue, group, batch)
+  local plan, members = subqueue.plan, "xc:group:" .. group.id
   local long = batch and group.batchable and call("ZCARD", members) >= SHORTEST_GROUP_TO_BATCH
   local taken = call("ZPOPMIN", members, long and batch or 1)
   local following = call("ZRANGE", members, 0, 0, "WITHSCORES")
@@ -132,15 +133,15 @@ local function dequeue(lane, group, batch)
     end
   end
   if not following[1] then
-    make_unready(lane, group.id)
+    make_unready(subqueue, group.id)
     call("HDEL", "xc:groups:" .. plan.id, group.id)
   elseif group.keys[1] then
     group.age, group.conflicts = tonumber(following[2]), 0
-    block(lane, group, group.keys[1])
+    block(subqueue, group, group.keys[1])
   else
-    make_ready(lane, group.id, following[2])
+    make_ready(subqueue, group.id, following[2])
   end
-  add(plan, "waiting:" .. lane.queue, -#taken / 2)
+  add(plan, "waiting:" .. subqueue.queue, -#taken / 2)
   local unit = load_waiting_unit(plan, taken[1], taken[2])
   unit.batch_members = taken[3] and { unpack(taken, 3) }
   return unit
@@ -148,8 +149,8 @@ end
 
 -- Whether only running units stand between a group and its grant.
 local function can_start_soon(group)
-  local lane = load_lane(group.lane)
-  if not (is_open(lane.plan) and least_penalty(lane)) then
+  local subqueue = load_subqueue(group.subqueue)
+  if not (is_open(subqueue.plan) and least_penalty(subqueue)) then
     return false
   end
   local pin
@@ -157,7 +158,7 @@ local function can_start_soon(group)
     local owner = call("HGET", "xc:owners", key)
     if owner then
       local node = load_node(owner)
-      if (pin and pin ~= owner) or not (node and can_run(node, lane)) then
+      if (pin and pin ~= owner) or not (node and can_run(node, subqueue)) then
         return false
       end
       pin = owner
@@ -169,7 +170,7 @@ local function can_start_soon(group)
   return true
 end
 
--- A paused run or a dead robot must not keep other units from free keys.
+-- A paused run or a dead node must not keep other units from free keys.
 local function drop_idle_reservations()
   for key, text in pairs(as_table(call("HGETALL", "xc:reserved"))) do
     local reservation = cjson.decode(text)
@@ -186,10 +187,10 @@ local function discard_waiting(plan)
   local groups = "xc:groups:" .. plan.id
   for _, id in ipairs(call("HRANDFIELD", groups, 500)) do
     local group = load_group(plan.id, id)
-    make_unready(load_lane(group.lane), id)
+    make_unready(load_subqueue(group.subqueue), id)
     if group.blocker then
-      call("UNLINK", "xc:blocked:" .. group.lane .. " " .. group.blocker)
-      call("SREM", "xc:waiters:" .. group.blocker, group.lane)
+      call("UNLINK", "xc:blocked:" .. group.subqueue .. " " .. group.blocker)
+      call("SREM", "xc:waiters:" .. group.blocker, group.subqueue)
     end
     call("UNLINK", "xc:group:" .. id)
     call("HDEL", groups, id)
