@@ -78,19 +78,19 @@ def sha256_of(path: Path) -> str:
 
 
 def files_under(
-    path: Path, wanted: Callable[[Path], bool], _above: frozenset[Path] = frozenset()
+    path: Path, wanted: Callable[[Path], bool], above: frozenset[Path] = frozenset()
 ) -> Iterator[Path]:
     """The file `path`, or the files in that folder whose own and parents' paths are `wanted`.
 
-    It follows links, except those that lead nowhere or back to a folder on the way to them.
+    It follows links, except those that lead nowhere or back to a folder `above` them.
     """
     if path.is_file():
         yield path
     elif path.is_dir():
         real = path.resolve()
-        if not any(folder.is_relative_to(real) for folder in _above):
+        if not any(folder.is_relative_to(real) for folder in above):
             for child in filter(wanted, sorted(path.iterdir())):
-                yield from files_under(child, wanted, _above | {real})
+                yield from files_under(child, wanted, above | {real})
 
 
 def is_unfinished_write(path: Path) -> bool:

@@ -50,7 +50,7 @@ def schema_of(name: str) -> JsonSchemaValue:
         raise InputError(f'there is no schema "{name:.80}"; {suggest(name, MODELS)}')
     generator = _ForJson if name == "catalog" else _ForToml
     schema = TypeAdapter(load_plugin(MODELS[name])).json_schema(schema_generator=generator)
-    if name != "model" and (hosted := schema["$defs"].get("Hosted")):
+    if name != "model" and (hosted := schema.get("$defs", {}).get("Hosted")):
         # `file`, and an OpenEvolve config, fill in a model's table before it is checked.
         hosted["properties"]["file"] = _MODEL_FILE
         required = hosted.pop("required")

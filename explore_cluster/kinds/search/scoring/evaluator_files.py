@@ -11,6 +11,7 @@ from fnmatch import filter as matching
 from pathlib import Path
 
 from explore_cluster.base.errors import InputError
+from explore_cluster.base.files import files_under
 from explore_cluster.fleet.protocol import code
 from explore_cluster.kinds.search.trees import IGNORED, BadTree, Tree
 from explore_cluster.runs.storage.directory import RunDirectory
@@ -65,7 +66,7 @@ def _with_named(given: list[Path], seed: Tree) -> Iterator[Path]:
         for pattern in _mentions(unread.pop()) if unread else ():
             for name in matching(sorted(unvisited), pattern):
                 unvisited.remove(name)
-                found.append(_files_at(folder / name, {folder.resolve()}))
+                found.append(files_under(folder / name, _is_source, frozenset([folder.resolve()])))
 
 
 def _may_travel(path: Path) -> bool:
@@ -74,16 +75,8 @@ def _may_travel(path: Path) -> bool:
     return path.is_file() or (path.is_dir() and not is_not_source(path))
 
 
-def _files_at(path: Path, above: set[Path]) -> Iterator[Path]:
-    """A link that leads nowhere, or back to a folder `above` it, is left out."""
-    if path.is_file():
-        yield path
-    elif path.is_dir() and not is_not_source(path):
-        real = path.resolve()
-        if not any(folder.is_relative_to(real) for folder in above):
-            for child in path.iterdir():
-                if child.name not in IGNORED:
-                    yield from _files_at(child, above | {real})
+def _is_source(path: Path) -> bool:
+    return path.name not in IGNORED and not is_not_source(path)
 
 
 def _mentions(source: bytes) -> set[str]:
