@@ -4,7 +4,6 @@ import json
 from decimal import Decimal
 
 import pytest
-from tests.support.books import bookkeeper_in, journal_of, model_for
 
 from explore_cluster.models.completion import Completion
 from explore_cluster.models.connection import client_for, proxy_variable
@@ -14,6 +13,7 @@ from explore_cluster.models.reply import why_cut_short
 from explore_cluster.models.table import Hosted
 from explore_cluster.runs.spend import Tokens
 from explore_cluster.runs.spend.reservations import SpendExhausted
+from tests.support.limiter import journal_of, limiter_in, model_for
 from tests.support.provider import Provider
 
 HELLO = [{"role": "user", "content": "hello"}]
@@ -32,7 +32,7 @@ def provider(monkeypatch):
 
 @pytest.fixture
 def ask(provider, tmp_path):
-    books = bookkeeper_in(tmp_path)
+    books = limiter_in(tmp_path)
 
     def ask(messages=HELLO, **fields):
         return model_for(books, provider.table(**fields)).complete(None, messages)
@@ -42,7 +42,7 @@ def ask(provider, tmp_path):
 
 def test_hosted_and_scripted_replies_lose_their_reasoning(provider, ask, tmp_path_factory):
     provider.reply = lambda _: "<python>draft()</python></think>\nYes."
-    books = bookkeeper_in(tmp_path_factory.mktemp("script"))
+    books = limiter_in(tmp_path_factory.mktemp("script"))
     script = model_for(books, {"replies": [provider.reply(None)]})
 
     assert ask().text == ask(stream=True).text == script.complete(None, HELLO).text == "Yes."
@@ -99,7 +99,7 @@ def test_a_cache_write_costs_more_than_input_though_the_table_does_not_say(price
 
 
 def test_groks_reasoning_is_reserved_beyond_the_output_limit_and_billed(provider, tmp_path):
-    books = bookkeeper_in(tmp_path, max_tokens=10_000)
+    books = limiter_in(tmp_path, max_tokens=10_000)
     provider.usage = {"completion_tokens_details": {"reasoning_tokens": 900}}
     provider.usage["cost_in_usd_ticks"] = 37_756_000
     bounded = model_for(books, provider.table(model="grok-4", extra_output_tokens=1000))

@@ -3,10 +3,10 @@
 import textwrap
 
 import pytest
-from tests.unit.search.test_edits import edit
 
 from explore_cluster.kinds.search.proposers.edits import apply_reply
 from explore_cluster.kinds.search.trees import BadTree, Tree
+from tests.kinds.search.test_edits import edit
 
 BEFORE = "def f():\n    if a:\n        b = 1\n\n        c = 1\n    return b\n"
 AFTER = BEFORE.replace("c = 1", "c = 2\n        if c:\n            d = 3")

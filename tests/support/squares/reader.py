@@ -1,7 +1,7 @@
 """What `show`, `export`, `verify`, `report` and `drill` read."""
 
 from explore_cluster.reports.checks import Verified, check_track
-from explore_cluster.reports.drilled import ComparedRecord, ComparedTrack
+from explore_cluster.reports.drill_records import ComparedRecord, ComparedTrack
 from explore_cluster.reports.html.page import Page
 from explore_cluster.reports.readers import Reader
 from explore_cluster.reports.results import RunResult
