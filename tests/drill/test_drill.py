@@ -132,7 +132,7 @@ def test_a_drill_ends_when_its_nodes_refuse_the_run(lab):
 
 
 def test_a_drill_fails_when_a_fault_changes_a_record(lab):
-    lab.experiment(items(1, gate="end"), max_attempts=1)
+    lab.experiment([*items(1, gate="end"), {"item_id": "sound"}], max_attempts=1)
     command = drill_until_struck(lab, ["kill-runner"], *ONE_KILLED_RUNNER)
     lab.trace.open_gate("end")
 

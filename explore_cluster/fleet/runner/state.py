@@ -2,15 +2,14 @@
 
 import os
 import re
-import resource
 import signal
 import sys
 
+from explore_cluster.base.processes import peak_memory
 from explore_cluster.fleet.protocol.units import AttemptOutcome
 
 # Errors that say the process has run out of memory, files or threads, which a leak can cause.
 _EXHAUSTION = re.compile(r"MemoryError|\[Errno (12|23|24)\]|can't start new thread")
-_MAXRSS_UNIT = 1 if sys.platform == "darwin" else 1024
 _MEMORY_CHECK_SECONDS = 0.001
 
 
@@ -53,6 +52,6 @@ class RunnerState:
         if self._first_peak and self._unchecked_seconds < _MEMORY_CHECK_SECONDS:
             return False
         self._unchecked_seconds = 0
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * _MAXRSS_UNIT
+        peak = peak_memory()
         self._first_peak = self._first_peak or peak
         return peak - self._first_peak > self._max_growth

@@ -52,7 +52,7 @@ def test_a_search_of_the_first_release_is_compared_under_its_own_rules(tmp_path)
     stored["contents"]["seed tree"] = definition.seed.without_modes().sha256
     stored["contents"]["evaluator"] = definition.grid.scoring.files.without_modes().sha256
 
-    assert not list(definition.leeway.refusals(stored, definition.fields, finished=True))
+    assert not list(definition.resume_policy.refusals(stored, definition.fields, finished=True))
     assert definition.experiment.models["main"].model == "old"
     assert RULES not in definition.fields["contents"]
 

@@ -21,11 +21,12 @@ import sys
 import time
 from typing import Any, NoReturn
 
+from explore_cluster.base import processes
 from explore_workers.kernel.inside import (
+    disk_usage,
     interpreter,
     landlock,
     linux,
-    resource_usage,
     seccomp,
     shared_memory,
     sockets,
@@ -49,7 +50,7 @@ class InitProcess:
         self._config, self._limits = config, config["limits"]
         self._program, self._listener = program, listener
         self._names = {number: name for name, number in syscalls.for_this_machine()[1].items()}
-        self._descendants = resource_usage.Descendants()
+        self._descendants = processes.Descendants(os.getpid())
         self._has_forked = self._was_too_large = False
         self._count_bounds = {"processes": 1, "threads": 1}
         """Upper bounds that save a count at each start: the last count, plus the starts since."""
@@ -163,7 +164,7 @@ class InitProcess:
     def _check_usage(self) -> None:
         members = [*self._descendants.members()] if self._has_forked else [self._program]
         memory, disk = self._limits["memory_mib"], self._limits["disk_mib"]
-        used = resource_usage.memory_used(members, memory * _MIB)
+        used = processes.memory_used(members, memory * _MIB)
         too_large = sum(used) > memory * _MIB
         # A sum must be over the limit at two checks in a row, because between fork and exec a child
         # seems as large as its parent.
@@ -172,10 +173,10 @@ class InitProcess:
         self._was_too_large = too_large
         writable = self._config["writable"]
         if self._config["mode"] == "bubblewrap":
-            too_full = resource_usage.mounts_hold_more(writable, disk * _MIB)
+            too_full = disk_usage.mounts_hold_more(writable, disk * _MIB)
         else:
             folders = [*writable, self._config["shared_memory"]]
-            too_full = resource_usage.folders_hold_more(folders, members, disk * _MIB)
+            too_full = disk_usage.folders_hold_more(folders, members, disk * _MIB)
         if too_full:
             raise self._stop("disk", f"{disk} MiB of files", "disk_mib")
 

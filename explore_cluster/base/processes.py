@@ -1,10 +1,9 @@
-"""Measuring a program's processes, memory and files. The init process enforces limits with it."""
+"""Finding the descendants of a process, and measuring their memory, from /proc."""
 
 import contextlib
 import os
-from collections.abc import Iterable, Iterator
-
-_SMALLEST_FILE = 4096  # so that a great many empty files count for something
+import resource
+from collections.abc import Iterable
 
 
 class ProcessStat:
@@ -20,13 +19,14 @@ class ProcessStat:
 
 
 class Descendants:
-    """Finds the init process's descendants. It is a subreaper, so orphans stay among them."""
+    """Finds the descendants of `root`. It must be a subreaper, so that orphans stay among them."""
 
-    def __init__(self) -> None:
+    def __init__(self, root: int) -> None:
+        self._root = root
         self._unrelated: set[int] = set()
 
     def members(self) -> dict[int, ProcessStat]:
-        ours, present = os.getpid(), {int(n) for n in os.listdir("/proc") if n.isdigit()}  # noqa: PTH208
+        ours, present = self._root, {int(n) for n in os.listdir("/proc") if n.isdigit()}  # noqa: PTH208
         # Without a PID namespace, /proc lists the whole machine. Unrelated processes are
         # remembered, so that each is read only once.
         self._unrelated &= present
@@ -84,42 +84,8 @@ def _sizes(path: str) -> dict[bytes, int]:
     return {row[0]: int(row[1]) * 1024 for row in rows}
 
 
-def mounts_hold_more(mounts: list[str], limit: int) -> bool:
-    """Whether file systems that are the program's own hold more than `limit` bytes in all."""
-    facts = [os.statvfs(mount) for mount in mounts]
-    data = sum((each.f_blocks - each.f_bfree) * each.f_frsize for each in facts)
-    return max(data, sum(each.f_files - each.f_ffree for each in facts) * _SMALLEST_FILE) > limit
-
-
-def folders_hold_more(folders: list[str], pids: Iterable[int], limit: int) -> bool:
-    """Whether these folders, and deleted files that `pids` keep open, hold over `limit` bytes."""
-    seen: set[int] = set()
-    total = 0
-    try:
-        for facts in _files(folders, pids):
-            size = max(facts.st_blocks * 512, _SMALLEST_FILE)
-            total += _SMALLEST_FILE if facts.st_ino in seen else size
-            seen.add(facts.st_ino)
-            if total > limit:
-                return True
-    except OSError:  # A path too long to open could hide any amount, so count it as over.
-        return True
-    return False
-
-
-def _files(folders: list[str], pids: Iterable[int]) -> Iterator[os.stat_result]:
-    pending = list(folders)
-    while pending:
-        gone = contextlib.suppress(FileNotFoundError, NotADirectoryError)
-        with gone, os.scandir(pending.pop()) as entries:
-            for entry in entries:
-                with gone:
-                    yield entry.stat(follow_symlinks=False)
-                if entry.is_dir(follow_symlinks=False):
-                    pending.append(entry.path)
-    for pid in pids:
-        with contextlib.suppress(OSError), os.scandir(f"/proc/{pid}/fd") as entries:
-            for entry in entries:
-                with contextlib.suppress(OSError):
-                    if entry.stat().st_nlink == 0:
-                        yield entry.stat()
+def peak_memory() -> int:
+    """The most bytes that this process has had resident."""
+    # On Linux, `ru_maxrss` would start at the size of the process that this one was forked from.
+    peak = _sizes("/proc/self/status").get(b"VmHWM:")
+    return peak or resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
