@@ -43,6 +43,7 @@ def run_arms(
     redis_url: str | None = None,
     local_slots: int | None = None,
     allow_code_change: bool = False,
+    install: bool = False,
     on_boundary: Callable[[ArmsBoundary], object] | None = None,
     should_cancel: Callable[[], bool] | None = None,
 ) -> ArmsResult:
@@ -54,7 +55,9 @@ def run_arms(
     returns, so look at `status`. After `KeyboardInterrupt`, the same call resumes the run.
     """
     definition = ArmsDefinition(experiment, on_boundary=on_boundary)
-    result = _run(definition, run_dir, redis_url, local_slots, allow_code_change, should_cancel)
+    result = _run(
+        definition, run_dir, redis_url, local_slots, allow_code_change, install, should_cancel
+    )
     return cast(ArmsResult, result)
 
 
@@ -66,6 +69,7 @@ def run_search(
     redis_url: str | None = None,
     local_slots: int | None = None,
     allow_code_change: bool = False,
+    install: bool = False,
     on_boundary: Callable[[Outcome], object] | None = None,
     should_cancel: Callable[[], bool] | None = None,
 ) -> SearchResult:
@@ -75,7 +79,9 @@ def run_search(
     `on_boundary` gets each iteration's outcome once it is on disk. The rest is as for `run_arms`.
     """
     definition = SearchDefinition(experiment, start_from=start_from, on_boundary=on_boundary)
-    result = _run(definition, run_dir, redis_url, local_slots, allow_code_change, should_cancel)
+    result = _run(
+        definition, run_dir, redis_url, local_slots, allow_code_change, install, should_cancel
+    )
     return cast(SearchResult, result)
 
 
@@ -86,12 +92,15 @@ def run_episodes(
     redis_url: str | None = None,
     local_slots: int | None = None,
     allow_code_change: bool = False,
+    install: bool = False,
     on_boundary: Callable[[EpisodesBoundary], object] | None = None,
     should_cancel: Callable[[], bool] | None = None,
 ) -> EpisodesResult:
     """Run a robot episode for each task and seed of an episodes file, or resume. See `run_arms`."""
     definition = EpisodesDefinition(experiment, on_boundary=on_boundary)
-    result = _run(definition, run_dir, redis_url, local_slots, allow_code_change, should_cancel)
+    result = _run(
+        definition, run_dir, redis_url, local_slots, allow_code_change, install, should_cancel
+    )
     return cast(EpisodesResult, result)
 
 
@@ -106,6 +115,7 @@ def _run(
     redis_url: str | None,
     local_slots: int | None,
     allow_code_change: bool,
+    install: bool,
     should_cancel: Callable[[], bool] | None,
 ) -> RunResult:
     launch = Launch(
@@ -113,6 +123,7 @@ def _run(
         address=Address.given(redis_url),
         local_slots=local_slots,
         allow_code_change=allow_code_change,
+        install=install,
         should_cancel=should_cancel or (lambda: False),
     )
     return read_result(coordinate(definition, launch))

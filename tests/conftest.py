@@ -3,7 +3,7 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
-from explore_cluster.fleet.runner.child import Child
+from explore_cluster.base.child import Child
 from tests.support.lab import Lab
 from tests.support.server import Server
 

@@ -1,14 +1,17 @@
-"""The cores and memory that this process may use, and a slot's share of them."""
+"""The cores, memory and GPUs that this process may use, and a slot's share of them."""
 
 import contextlib
 import math
 import os
+import subprocess
 import sys
 from pathlib import Path
 
 # OpenBLAS, MKL, BLIS, NumExpr and PyTorch all follow the first unless their own variable is set.
 # Polars and tokenizers follow the second.
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "RAYON_NUM_THREADS")
+GPU_VARIABLE = "CUDA_VISIBLE_DEVICES"
+_NO_GPU = ("", "-1", "NoDevFiles")  # The last is Slurm's.
 _CONTAINER_LIMITS = Path("/sys/fs/cgroup")
 
 
@@ -28,7 +31,19 @@ def usable_memory() -> int:
     return total
 
 
-def thread_limits(slots: int) -> dict[str, str]:
-    """The variables that share the cores among so many slots, without those that are set."""
-    share = str(max(1, usable_cores() // slots))
+def usable_gpus() -> list[str]:
+    """Their names for `CUDA_VISIBLE_DEVICES`: those that it has now, or else all of NVIDIA's."""
+    if (visible := os.environ.get(GPU_VARIABLE)) is not None:
+        return [name for name in map(str.strip, visible.split(",")) if name not in _NO_GPU]
+    query = ["nvidia-smi", "--query-gpu=index", "--format=csv,noheader"]
+    with contextlib.suppress(OSError, subprocess.SubprocessError):
+        return subprocess.run(
+            query, capture_output=True, text=True, check=True, timeout=60
+        ).stdout.split()
+    return []
+
+
+def thread_limits(slots: int, taken: int = 1) -> dict[str, str]:
+    """Variables that give a unit the cores of `taken` of `slots`, except those that are set."""
+    share = str(max(1, usable_cores() * taken // slots))
     return {name: share for name in _THREAD_VARIABLES if not os.environ.get(name)}

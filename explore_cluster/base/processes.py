@@ -48,17 +48,25 @@ class Descendants:
 
 
 def memory_used(pids: Iterable[int], limit: int) -> list[int]:
-    """The bytes of memory that each process uses.
+    """The bytes of memory that each process uses. Mapped files do not count: Linux can drop them.
 
     RSS counts a shared page once for each process. PSS divides it among them but is slow to read,
     so it is used only when the sum of RSS is over `limit`.
     """
     status = dict(map(_status, pids))
     tables = {pid: sizes.get(b"VmPTE:", 0) for pid, sizes in status.items()}
-    pages = {pid: sizes.get(b"VmRSS:", 0) for pid, sizes in status.items()}
+    pages = {pid: _unbacked(sizes, b"Rss", b"VmRSS:") for pid, sizes in status.items()}
     if sum(pages.values()) + sum(tables.values()) > limit:
-        pages = {p: _sizes(f"/proc/{p}/smaps_rollup").get(b"Pss:", n) for p, n in pages.items()}
+        pages = {
+            pid: _unbacked(_sizes(f"/proc/{pid}/smaps_rollup"), b"Pss_", b"Pss:") or resident
+            for pid, resident in pages.items()
+        }
     return [pages[pid] + tables[pid] for pid in status]
+
+
+def _unbacked(sizes: dict[bytes, int], prefix: bytes, total: bytes) -> int:
+    """Anonymous and shared memory. A kernel that does not tell them apart gives only the total."""
+    return sizes.get(prefix + b"Anon:", sizes.get(total, 0)) + sizes.get(prefix + b"Shmem:", 0)
 
 
 def _status(pid: int) -> tuple[int, dict[bytes, int]]:
@@ -78,7 +86,7 @@ def _status(pid: int) -> tuple[int, dict[bytes, int]]:
 def _sizes(path: str) -> dict[bytes, int]:
     try:
         with open(path, "rb") as file:  # noqa: PTH123
-            rows = [line.split() for line in file if line.startswith((b"Vm", b"Pss:"))]
+            rows = [line.split() for line in file if line.startswith((b"Vm", b"Rss", b"Pss"))]
     except OSError:
         return {}
     return {row[0]: int(row[1]) * 1024 for row in rows}

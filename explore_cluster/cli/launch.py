@@ -12,6 +12,7 @@ from explore_cluster.base.text import duration
 from explore_cluster.cli.detach import detach
 from explore_cluster.cli.output import INTERRUPTED, emit, say
 from explore_cluster.cli.progress import shown_progress
+from explore_cluster.fleet.protocol.resources import ONE_SLOT
 from explore_cluster.reports.readers import read_result
 from explore_cluster.reports.results import RunResult
 from explore_cluster.reports.terminal import result_parts, table
@@ -71,11 +72,22 @@ def forecast_parts(forecast: Forecast) -> Iterator[RenderableType | str]:
         yield f"{forecast.name} {verb} as long as it needs, as it has no limit of time.\n"
     else:
         yield f"{forecast.name} {verb} up to {duration(minutes)} ({minutes:g} minutes).\n"
+    if forecast.needs != [str(ONE_SLOT)]:
+        yield f"A unit needs: {'; or '.join(forecast.needs)}.\n"
     rows = (
-        [n.name, str(n.slots), "yes" if n.eligible else f"no: {n.reason}"] for n in forecast.nodes
+        [
+            n.name,
+            str(n.slots),
+            f"{n.memory_mib:,}",
+            str(len(n.gpus)),
+            "yes" if n.eligible else f"no: {n.reason}",
+        ]
+        for n in forecast.nodes
     )
     yield (
-        table(["node", ">slots", "eligible"], rows) if forecast.nodes else "The fleet has no nodes."
+        table(["node", ">slots", ">memory MiB", ">GPUs", "eligible"], rows)
+        if forecast.nodes
+        else "The fleet has no nodes."
     )
     yield from (f"It would wait: {reason}" for reason in forecast.waiting)
 

@@ -42,6 +42,22 @@ def worker(
             help="A model endpoint that runs may call, with the variable whose key goes to it.",
         ),
     ] = None,
+    gpus: Annotated[
+        str | None,
+        Option(metavar="0,1", help="The GPUs to offer, or `none`. Default: all that it finds."),
+    ] = None,
+    memory_mib: Annotated[
+        int | None, Option(metavar="N", help="The memory to offer. Default: the machine's.")
+    ] = None,
+    install: Annotated[
+        bool, Option("--install", help="With --accept-code: install each run's requirements.")
+    ] = False,
+    data: Annotated[
+        list[Path] | None, Option(metavar="PATH", help="A folder that on_node data may lie in.")
+    ] = None,
+    exit_when_idle: Annotated[
+        float | None, Option(metavar="SECONDS", help="Leave the fleet after so long without work.")
+    ] = None,
     work_dir: Annotated[
         Path | None, Option(metavar="DIR", help="Where the node keeps its files.")
     ] = None,
@@ -63,6 +79,11 @@ def worker(
         "allow": allow or None,
         "accept_code": accept_code or None,
         "endpoints": endpoint or None,
+        "gpus": gpus,
+        "memory_mib": memory_mib,
+        "install": install or None,
+        "data": data or None,
+        "exit_when_idle": exit_when_idle,
         "work_dir": work_dir,
     }
     if robot:

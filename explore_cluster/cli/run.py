@@ -51,6 +51,9 @@ def _launch(
     allow_code_change: Annotated[
         bool, Option("--allow-code-change", help="Resume although your code changed.")
     ] = False,
+    install: Annotated[
+        bool, Option("--install", help="Build an environment here for code.requirements.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     from explore_cluster.cli.launch import finish, forecast_parts, launch_run
@@ -58,7 +61,7 @@ def _launch(
     from explore_cluster.runs.dry_run import forecast
     from explore_cluster.runs.launch import Launch
 
-    launch = Launch(run_dir, Address.given(redis), local_slots, flower, allow_code_change)
+    launch = Launch(run_dir, Address.given(redis), local_slots, flower, allow_code_change, install)
     if dry_run:
         foreseen = forecast(definition, launch)
         emit(foreseen, forecast_parts(foreseen))

@@ -50,7 +50,9 @@ class LiveCrews:
     ) -> None:
         self._selectors, self._directory = selectors, directory
         self._lease, self._channel = lease, channel
-        self._watcher = ChurnWatcher(lease.program_name, lease.store.lease)
+        self._watcher = ChurnWatcher(
+            lease.program_name, lease.store.lease, lease.program.resources.needs()
+        )
         self._accounts: dict[str, Account] = {}
         self._backlog: deque[ChurnEvent] = deque()
         self._choosing: Future[CrewChoice] | None = None

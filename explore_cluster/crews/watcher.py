@@ -3,6 +3,7 @@
 from collections.abc import Collection
 
 from explore_cluster.crews.roster import ChurnKind, Roster
+from explore_cluster.fleet.protocol.resources import ONE_SLOT, Needs
 from explore_cluster.fleet.store.survey import Fleet, Node
 
 # After an outage of Redis every node is briefly silent. So silence counts as death only once we
@@ -12,7 +13,8 @@ _GATHERING_MS = 10_000
 
 
 class ChurnWatcher:
-    def __init__(self, program: str, lease_seconds: float) -> None:
+    def __init__(self, program: str, lease_seconds: float, needs: Needs = ONE_SLOT) -> None:
+        self._needs = needs
         self._program, self._doubt_ms = program, lease_seconds * 1000 * _DOUBT_LEASES
         self._watching_since = self._last_survey = 0
         self._incarnations: dict[str, str] = {}
@@ -73,7 +75,8 @@ class ChurnWatcher:
         return None
 
     def _is_fit(self, node: Node) -> bool:
-        return node.working and self._program in node.accepts and all(map(node.serves, self.queues))
+        able = node.working and self._program in node.accepts and not node.shortfall(self._needs)
+        return able and all(map(node.serves, self.queues))
 
     def _is_judging(self, node: Node) -> bool:
         return node.working and not node.has_judged(self._program)

@@ -15,14 +15,17 @@ from explore_cluster.drill.comparison import RunComparison, compare_runs
 from explore_cluster.drill.injector import DrillSetup
 from explore_cluster.drill.schedule import Fault, FaultKind, draw_schedule
 from explore_cluster.drill.trial import InjectedFault, run_trial
+from explore_cluster.fleet.local.cluster import divide_machine
 from explore_cluster.fleet.protocol.built_ins import built_ins
 from explore_cluster.fleet.protocol.settings import FleetSettings, read_settings
 from explore_cluster.kinds.source import read_source
 from explore_cluster.runs import preflight
+from explore_cluster.runs.data import read_data
 from explore_cluster.runs.launch import Definition, Launch
 from explore_cluster.runs.loop.crews import crew_nodes
 from explore_cluster.runs.registry import KINDS
 from explore_cluster.runs.storage.directory import RunDirectory, write_stored
+from explore_cluster.runs.surroundings import surroundings
 
 # Faults fall in this share of the undisturbed run's time, so that the last still finds work.
 _SHARE_WITH_FAULTS = 0.8
@@ -106,9 +109,12 @@ def _define(file: Path, overrides: Sequence[str]) -> Definition:
 def _set_up(
     definition: Definition, file: Path, overrides: Sequence[str], nodes: int | None, slots: int
 ) -> DrillSetup:
-    prepared = definition.prepare(None)
-    preflight.check_fleet(Launch(), prepared)
-    for queue, _ in prepared.first_routes():
+    data = read_data(definition)
+    with surroundings(definition):
+        prepared = definition.prepare(None)
+        preflight.check_fleet(Launch(), prepared)
+        routes = prepared.first_routes()
+    for queue in {route.queue for route in routes}:
         if device := built_ins().device_of(queue):
             raise InputError(
                 f"{file}: its work is for {queue}, and a drill never touches a physical "
@@ -118,8 +124,13 @@ def _set_up(
     nodes = nodes or max(_USUAL_NODES, needed + 1)
     if nodes < needed:
         raise InputError(f"--nodes: the crews take {needed} nodes at once; give at least that many")
+    largest = divide_machine(nodes * slots, alike=nodes)[0]
+    for shortfall in filter(None, (largest.shortfall(route.needs) for route in routes)):
+        raise InputError(
+            f"a node of the drill is too small: {shortfall}; give more --slots, or fewer --nodes"
+        )
     plugins = list(prepared.bundle.code.plugins.values())
-    return DrillSetup(file, overrides, plugins, nodes, slots, KINDS[definition.kind].command)
+    return DrillSetup(file, overrides, plugins, nodes, slots, KINDS[definition.kind].command, data)
 
 
 def _claim(folder: Path) -> Path:

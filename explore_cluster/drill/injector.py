@@ -10,17 +10,19 @@ import os
 import shutil
 import signal
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import psutil
 
+from explore_cluster.base.child import Child, module_command
 from explore_cluster.drill.schedule import COORDINATOR, REDIS, Fault, FaultKind
-from explore_cluster.fleet.local.cluster import LocalCluster
+from explore_cluster.fleet.local.cluster import LocalCluster, divide_machine, on_node_paths
+from explore_cluster.fleet.protocol.messages import LocalNode
 from explore_cluster.fleet.protocol.settings import NodeSettings, child_environment
-from explore_cluster.fleet.runner.child import Child, module_command
 from explore_cluster.fleet.store.connection import Store
 from explore_cluster.fleet.store.survey import ANY_QUEUE
+from explore_cluster.runs.data import RunData
 
 Undo = Callable[[], None]
 _DEMOTED = "redis-demoted"
@@ -37,6 +39,7 @@ class DrillSetup:
     slots: int
     command: str = "run"
     """What starts and resumes the experiment."""
+    data: RunData = field(default_factory=RunData)
 
     @property
     def nodes(self) -> list[str]:
@@ -53,16 +56,20 @@ class Injector(LocalCluster):
 
     def start_fleet(self) -> None:
         self.start_server()
-        for name in self.setup.nodes:
+        setup = self.setup
+        offers = divide_machine(setup.node_count * setup.slots, alike=setup.node_count)
+        for name, offer in zip(setup.nodes, offers, strict=True):
             settings = NodeSettings.model_construct(
                 name=name,
                 slots=self.setup.slots,
                 queues=[ANY_QUEUE],
                 allow=list(self.setup.plugins),
                 accept_code=True,
+                data=on_node_paths(setup.data.sets),
                 work_dir=self._home / "nodes" / name,
             )
-            self._add(name, functools.partial(self._spawn_node, settings, self.setup.file.parent))
+            local = LocalNode(offer=offer, data=setup.data.paths_by_hash)
+            self._add(name, functools.partial(self._spawn_node, settings, local, setup.file.parent))
 
     def start_coordinator(self, run_dir: Path) -> None:
         words = [self.setup.command, str(self.setup.file), "--run-dir", str(run_dir)]

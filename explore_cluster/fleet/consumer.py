@@ -72,6 +72,7 @@ def main() -> None:
             index=current_process().index,
             owns=config.owns,
             slots=config.slots,
+            hides_gpus=config.hides_gpus,
         )
 
     def run(unit: str, token: str) -> dict[str, int]:

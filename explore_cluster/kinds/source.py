@@ -3,33 +3,14 @@
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, cast
-
-from packaging.requirements import InvalidRequirement, Requirement
-from pydantic import AfterValidator
+from typing import Any, cast
 
 from explore_cluster.base.errors import InputError
-from explore_cluster.base.inputs import Options, apply_override, read_toml
+from explore_cluster.base.inputs import apply_override, read_toml
 from explore_cluster.base.plain import Malformed, plain
 from explore_cluster.models.table import inline_model_files
 
 Source = str | os.PathLike[str] | Mapping[str, Any]
-
-
-def _check_requirement(text: str) -> str:
-    try:
-        Requirement(text)
-    except InvalidRequirement:
-        raise ValueError(f'write "{text:.80}" as pip would, like "lxml>=5"') from None
-    return text
-
-
-class CodeOptions(Options):
-    include: list[str] = []
-    """Files that the adapter reads, as patterns. They are hashed and sent with its code."""
-
-    requirements: list[Annotated[str, AfterValidator(_check_requirement)]] = []
-    """Packages that a node must have before it gets any work."""
 
 
 def read_source(source: Source, overrides: Sequence[str]) -> tuple[str, Path, dict[str, Any]]:

@@ -8,6 +8,7 @@ from explore_cluster.base.errors import InputError
 from explore_cluster.base.inputs import suggest
 from explore_cluster.fleet.client.control import unknown_run
 from explore_cluster.fleet.protocol.program import Program
+from explore_cluster.fleet.protocol.resources import ONE_SLOT, Needs
 from explore_cluster.fleet.protocol.units import PlanOptions, label_of, shown_key
 from explore_cluster.fleet.store import blobs
 from explore_cluster.fleet.store.connection import Store
@@ -95,7 +96,7 @@ class _FleetSnapshot:
         if self.fleet.quiet:
             return "waits while nodes reconnect, as Redis is new or was away"
         if blocked_reason := self.fleet.blocked_reason(
-            self.run.program, unit.queue, unit.keys, self.join
+            self.run.program, unit.queue, unit.keys, self.join, Needs.decoded(unit.needs)
         ):
             return f"waits: {blocked_reason.reason}"
         if plan_options.confined:
@@ -115,6 +116,8 @@ class _FleetSnapshot:
                 return f"waits for a free slot on node {owner}, which owns {key}"
         if plan_options.confined:
             return f"waits for a free slot in its crew: {', '.join(self._crew_of(plan_options))}"
+        if (needs := Needs.decoded(unit.needs)) != ONE_SLOT:
+            return f"waits for a node of queue {unit.queue} to have free: {needs}"
         return f"waits for a free slot on queue {unit.queue}"
 
     def _crew_of(self, plan_options: PlanOptions) -> list[str]:

@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from operator import attrgetter
 
 from prometheus_client import CollectorRegistry, generate_latest, start_http_server
@@ -13,10 +13,21 @@ from explore_cluster.base.errors import ExploreClusterError, InputError
 from explore_cluster.base.logs import log_to_stderr
 from explore_cluster.fleet.store.connection import Store
 from explore_cluster.reports.spend import spend_samples
-from explore_cluster.reports.status import FleetStatus, read_status
+from explore_cluster.reports.status import FleetStatus, NodeStatus, read_status
 from explore_cluster.reports.target import Target
 
 _PREFIX = "explore_cluster_"
+_OF_A_NODE: dict[str, tuple[Callable[[NodeStatus], float], str]] = {
+    "slots": (attrgetter("slots"), "A node's slots."),
+    "busy_slots": (attrgetter("busy"), "The slots that a node's grants take."),
+    "memory_bytes": (lambda node: node.memory_mib * 2**20, "The memory that a node offers."),
+    "granted_memory_bytes": (
+        lambda node: node.memory_used_mib * 2**20,
+        "What its grants take of it.",
+    ),
+    "gpus": (lambda node: len(node.gpus), "The GPUs that a node offers."),
+    "granted_gpus": (attrgetter("gpus_used"), "What its grants take of them."),
+}
 _OF_A_QUEUE = {
     "queue_depth": ("waiting", "Units that wait."),
     "queue_oldest_age_seconds": ("oldest_seconds", "How long the oldest waiting unit has waited."),
@@ -83,8 +94,8 @@ def _fleet_metrics(status: FleetStatus) -> Iterator[Metric]:
     for name, (field, meaning) in _OF_A_QUEUE.items():
         yield _gauge(name, meaning, ["queue"], [(q.name, getattr(q, field)) for q in status.queues])
     nodes = status.nodes
-    yield _gauge("slots", "A node's slots.", ["node"], [(n.name, n.slots) for n in nodes])
-    yield _gauge("busy_slots", "A node's grants.", ["node"], [(n.name, n.busy) for n in nodes])
+    for name, (read, meaning) in _OF_A_NODE.items():
+        yield _gauge(name, meaning, ["node"], [(node.name, read(node)) for node in nodes])
     states = [(node.name, node.state, 1) for node in nodes]
     yield _gauge("node_state", "1 for a node's state.", ["node", "state"], states)
     yield _gauge("quarantined_keys", "Keys in quarantine.", (), [(len(status.quarantined_keys),)])

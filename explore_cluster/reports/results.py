@@ -14,6 +14,7 @@ from explore_cluster.runs.caps import Spend
 from explore_cluster.runs.registry import KINDS, KindName
 from explore_cluster.runs.storage.directory import RunDirectory, ShownStatus
 from explore_cluster.runs.storage.manifest import Manifest
+from explore_cluster.runs.storage.nodes import NodeSoftware, read_nodes
 
 
 class RunResult(BaseModel):
@@ -30,12 +31,15 @@ class RunResult(BaseModel):
     ended_at: datetime | None
     active_minutes: float
     spend: Spend
+    nodes: list[NodeSoftware] = []
+    """The Python and packages with which each node worked."""
 
     @classmethod
     def _read(cls, directory: RunDirectory, manifest: Manifest, /, **own: object) -> Self:
         """A result from the manifest, and the fields that the kind adds."""
         shown = {
             "run_dir": directory.path,
+            "nodes": read_nodes(directory),
             "status": directory.shown_status(manifest),
             "active_minutes": directory.active_seconds(manifest) / 60,
         }

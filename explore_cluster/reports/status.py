@@ -32,6 +32,11 @@ class NodeStatus(BaseModel):
     state: NodeState
     slots: int
     busy: int
+    memory_mib: int = 0
+    memory_used_mib: int = 0
+    """What its running units have asked for."""
+    gpus: list[str] = []
+    gpus_used: float = 0
     queues: list[str]
     owns: list[str]
     host: str
@@ -40,6 +45,8 @@ class NodeStatus(BaseModel):
     waiting: str | None = None
     refuses: dict[str, str]
     """For each run that the node takes no work from, why."""
+    preparing: dict[str, str] = {}
+    """For each run whose data or environment it still needs, how that stands."""
 
 
 class QueueStatus(BaseModel):
@@ -162,14 +169,17 @@ def _node(node: Node, runs: dict[str, RunInFleet]) -> NodeStatus:
     refuses = {
         name: node.refuses[r.program] for name, r in runs.items() if r.program in node.refuses
     }
-    return NodeStatus(**dict(node) | {"refuses": refuses})
+    preparing = {
+        name: node.preparing[r.program] for name, r in runs.items() if r.program in node.preparing
+    }
+    return NodeStatus(**dict(node) | {"refuses": refuses, "preparing": preparing})
 
 
 def _queues(fleet: Fleet, work: Workload) -> list[QueueStatus]:
     running = Counter(unit.queue for unit in work.running.values())
     waiting, oldest = Counter[str](), dict[str, int]()
     for plan in (plan for run in work.runs.values() for plan in run.plans.values()):
-        for queue, units in plan.waiting.items():
+        for (queue, _, _), units in plan.waiting():
             waiting[queue] += units
             oldest[queue] = min(plan.submitted, oldest.get(queue, plan.submitted))
     joined = {queue for node in fleet.nodes.values() for queue in node.queues} - {ANY_QUEUE}

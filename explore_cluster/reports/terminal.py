@@ -121,12 +121,14 @@ def status_parts(status: FleetStatus) -> Iterator[RenderableType]:
     if status.nodes:
         yield line("")
         yield table(
-            ["node", "state", ">busy", "queues", "owns", "host"],
+            ["node", "state", ">busy", ">memory MiB", ">GPUs", "queues", "owns", "host"],
             (
                 [
                     n.name,
                     n.state,
                     f"{n.busy}/{n.slots}",
+                    f"{n.memory_used_mib:,}/{n.memory_mib:,}",
+                    f"{n.gpus_used:g}/{len(n.gpus)}" if n.gpus else "",
                     ", ".join(n.queues),
                     ", ".join(n.owns),
                     n.host,
@@ -143,6 +145,8 @@ def status_parts(status: FleetStatus) -> Iterator[RenderableType]:
             )
         if node.waiting and node.state not in ("lost", "stopped"):
             yield line(f"Node {node.name} waits: {node.waiting}", "yellow")
+        for run, how in node.preparing.items():
+            yield line(f"Node {node.name} is not ready for {run}: {how}")
         for run, why in node.refuses.items():
             yield line(f"Node {node.name} takes no work from {run}: {why}", "yellow")
     if status.queues:

@@ -4,17 +4,21 @@ import contextlib
 import logging
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from explore_cluster.base.errors import ExploreClusterError, InputError, describe
 from explore_cluster.base.files import remove_unfinished_writes
 from explore_cluster.fleet.client import flower
+from explore_cluster.fleet.client.data_server import DataServer
 from explore_cluster.fleet.client.run_lease import RunLease, Superseded
-from explore_cluster.fleet.local.cluster import LocalCluster, default_slots
+from explore_cluster.fleet.local.cluster import LocalCluster
+from explore_cluster.fleet.protocol.program import Program
+from explore_cluster.fleet.protocol.resources import Offer
 from explore_cluster.fleet.store.connection import Store
 from explore_cluster.runs import preflight
 from explore_cluster.runs.caps import SPEND_EXHAUSTED
 from explore_cluster.runs.clock import Clock
+from explore_cluster.runs.data import RunData, read_data
 from explore_cluster.runs.launch import Definition, Launch, Prepared
 from explore_cluster.runs.loop.boundary_loop import BoundaryLoop, Cancelled
 from explore_cluster.runs.loop.crews import Crewed, crew_nodes
@@ -25,7 +29,8 @@ from explore_cluster.runs.spend.relay import Relay
 from explore_cluster.runs.storage.directory import Owner, RunDirectory
 from explore_cluster.runs.storage.history import History
 from explore_cluster.runs.storage.manifest import Manifest, Status, now
-from explore_cluster.runs.tracks import Prepaid, RunFailure, Track
+from explore_cluster.runs.surroundings import surroundings
+from explore_cluster.runs.tracks import Plan, Prepaid, RunFailure, Track
 
 LOCAL = "local"
 _HEARTBEAT_SECONDS = 0.5
@@ -39,26 +44,31 @@ def coordinate(definition: Definition, launch: Launch) -> RunDirectory:
     directory = RunDirectory(launch.run_dir or preflight.DEFAULT_ROOT / run_id)
     directory.check_usable()
     with contextlib.ExitStack() as held:
-        stored = None
+        stored, data = None, read_data(definition)
         if directory.holds_run:
             held.enter_context(directory.lock())
-            stored = preflight.stored_manifest(directory, definition)
+            stored = preflight.stored_manifest(directory, definition, data)
         if stored and stored.status == "passed":
             preflight.say_it_has_passed(directory, stored, definition)
             return directory
+        held.enter_context(surroundings(definition, install=launch.install))
         prepared = definition.prepare(directory if stored else None)
         preflight.check_fleet(launch, prepared)
+        offers = preflight.local_nodes(launch, prepared, [definition.experiment.resources.needs()])
         if stored:
-            manifest = preflight.resumed_manifest(directory, stored, definition, prepared, launch)
+            manifest = preflight.resumed_manifest(
+                directory, stored, definition, prepared, data, launch
+            )
         else:
-            manifest = preflight.new_manifest(run_id, definition, prepared)
+            manifest = preflight.new_manifest(run_id, definition, prepared, data)
             held.enter_context(directory.lock())
             if directory.holds_run:
                 raise InputError(f"another coordinator has just begun a run in {directory.path}")
         try:
             if not stored:
                 directory.write_manifest(manifest)
-            _Session(directory, manifest, prepared, launch).serve()
+            program = preflight.program_of(manifest.run_id, definition, prepared, data)
+            _Session(directory, manifest, prepared, data, launch).serve(program, offers)
         except OSError as error:
             raise ExploreClusterError(_describe_disk_error(error, directory)) from None
     return directory
@@ -72,10 +82,16 @@ class _Session:
     """One coordinator's work on a run, from its start or resume until the coordinator exits."""
 
     def __init__(
-        self, directory: RunDirectory, manifest: Manifest, prepared: Prepared, launch: Launch
+        self,
+        directory: RunDirectory,
+        manifest: Manifest,
+        prepared: Prepared,
+        data: RunData,
+        launch: Launch,
     ) -> None:
         self._directory, self._manifest = directory, manifest
-        self._prepared, self._launch = prepared, launch
+        self._prepared, self._data, self._launch = prepared, data, launch
+        self._data_server: DataServer | None = None
         last = directory.read_owner()
         self._clock = Clock(manifest.active_minutes * 60, last.track_seconds if last else {})
         self._cluster = LocalCluster(directory / LOCAL, launch.address)
@@ -87,8 +103,7 @@ class _Session:
             directory, manifest.journal_entries, metering.caps, metering.track_caps, self._clock
         )
 
-    def serve(self) -> None:
-        program = preflight.program_of(self._manifest.run_id, self._prepared)
+    def serve(self, program: Program, offers: Sequence[Offer]) -> None:
         contents, me = self._prepared.bundle.contents, self._directory.coordinator()
         with self._cluster, Store(self._cluster.address, "this coordinator") as store:
             if self._launch.address is None:
@@ -101,7 +116,7 @@ class _Session:
                 self._directory.write_manifest(self._manifest)
                 with self._ending_recorded(lease), self._heartbeat(lease, me.host, me.pid):
                     self._launch.on_start(self._directory, self._manifest)
-                    self._run(lease)
+                    self._run(lease, offers)
             finally:
                 passed = self._manifest.status == "passed"
                 lease.release(clear=passed and self._launch.address is not None)
@@ -109,11 +124,9 @@ class _Session:
                 self._cluster.discard()
                 self._directory.remove_owner()
 
-    def _run(self, lease: RunLease) -> None:
+    def _run(self, lease: RunLease, offers: Sequence[Offer]) -> None:
         launch, bundle, directory = self._launch, self._prepared.bundle, self._directory
-        if slots := launch.local_slots or (None if launch.address else default_slots()):
-            alike = 0 if launch.address else crew_nodes(self._prepared)
-            self._cluster.start_nodes(slots, bundle.folder, lease.program, alike)
+        self._cluster.start_nodes(offers, bundle.folder, lease.program, self._data.paths_by_hash)
         crews = None
         if isinstance(self._prepared, Crewed):
             crews = self._prepared.crews(directory, lease, self._limiter)
@@ -129,11 +142,16 @@ class _Session:
             self._limiter.spend,
             launch.on_progress,
             crews,
+            expects_nodes=launch.address is not None,
         )
         with contextlib.ExitStack() as monitors:
             if launch.flower:
                 url = monitors.enter_context(flower.beside_run(self._cluster.address))
                 log.info("Flower is at %s", url)
+            self._data_server = DataServer(
+                self._cluster.address, lease.program.run, self._data.sources
+            )
+            monitors.callback(self._data_server.close)
             lease.publish()
             self._cluster.wait_for_nodes(lease.program_name)
             with self._replies_awaited(driver.track for wave in waves for driver in wave):
@@ -149,7 +167,13 @@ class _Session:
         history = History(self._directory, track.folder)
         free = isinstance(track, Prepaid) and track.units_are_free
         capped = self._limiter.is_out_of_time if free else self._limiter.exhausted
-        return TrackDriver(track, history, lease, self._clock, lambda: capped(track.folder))
+        return TrackDriver(
+            track, history, lease, self._clock, lambda: capped(track.folder), self._before_submit
+        )
+
+    def _before_submit(self, plan: Plan) -> None:
+        if not crew_nodes(self._prepared) and any(unit.resources for unit in plan.units):
+            self._cluster.merge_nodes()
 
     @contextlib.contextmanager
     def _replies_awaited(self, tracks: Iterable[Track]) -> Iterator[None]:
@@ -165,6 +189,8 @@ class _Session:
     def _upkeep(self) -> None:
         self._cluster.revive()
         self._limiter.check()
+        if self._data_server:
+            self._data_server.check()
         if self._launch.should_cancel():
             raise Cancelled
         self._fail_on_outage()

@@ -8,8 +8,10 @@ from typing import Protocol
 from explore_cluster.fleet.client.run_lease import RunLease
 from explore_cluster.fleet.protocol.code import Bundle
 from explore_cluster.fleet.protocol.program import ProgramModel
+from explore_cluster.fleet.protocol.units import Route
 from explore_cluster.fleet.store.address import Address
 from explore_cluster.runs.caps import Caps
+from explore_cluster.runs.execution import ExecutionOptions
 from explore_cluster.runs.progress import Progress
 from explore_cluster.runs.registry import KindName
 from explore_cluster.runs.resume_policy import ResumePolicy
@@ -38,10 +40,9 @@ class Prepared(Protocol):
     settings: str
     traits: Fields
     metering: Metering
-    max_units_per_runner: int | None
 
-    def first_routes(self) -> set[tuple[str, tuple[str, ...]]]:
-        """The queues and keys that the first units would ask for."""
+    def first_routes(self) -> set[Route]:
+        """The queues, keys and resources that the first units would ask for."""
 
     def waves(
         self, directory: RunDirectory, lease: RunLease, limiter: SpendLimiter
@@ -54,10 +55,15 @@ class Definition(Protocol):
 
     kind: KindName
     name: str
+    folder: Path
+    """Where the experiment's relative paths start."""
     fields: Fields
     resume_policy: ResumePolicy
     longest_minutes: float
     """Infinite if the experiment has no budget of time."""
+
+    @property
+    def experiment(self) -> ExecutionOptions: ...
 
     def changed_code(self, directory: RunDirectory, stored: Manifest) -> list[str]:
         """The files that differ from those that the stored run used. It runs none of them."""
@@ -75,6 +81,8 @@ class Launch:
     local_slots: int | None = None
     flower: bool = False
     allow_code_change: bool = False
+    install: bool = False
+    """Build an environment with the requirements, for this process and its local nodes."""
     should_cancel: Callable[[], object] = lambda: False
     on_start: Callable[[RunDirectory, Manifest], None] = lambda *_: None
     """Called once the input has been accepted and this coordinator owns the run."""

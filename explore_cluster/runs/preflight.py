@@ -3,16 +3,24 @@
 import logging
 import re
 import secrets
+from collections.abc import Collection
 from datetime import datetime
 from pathlib import Path
 
 from explore_cluster.base.errors import InputError
-from explore_cluster.fleet.local.cluster import MAX_LOCAL_NODES
+from explore_cluster.fleet.local.cluster import (
+    MAX_LOCAL_NODES,
+    default_slots,
+    divide_machine,
+    too_small,
+)
 from explore_cluster.fleet.local.installing import require_server
 from explore_cluster.fleet.protocol.code import unmet_requirements
 from explore_cluster.fleet.protocol.program import Program
-from explore_cluster.fleet.protocol.settings import MAX_SLOTS, FleetSettings, read_settings
+from explore_cluster.fleet.protocol.resources import MAX_SLOTS, Needs, Offer
+from explore_cluster.fleet.protocol.settings import FleetSettings, read_settings
 from explore_cluster.fleet.store.connection import Store
+from explore_cluster.runs.data import RunData
 from explore_cluster.runs.launch import Definition, Launch, Metering, Prepared
 from explore_cluster.runs.loop.crews import crew_nodes
 from explore_cluster.runs.registry import KINDS
@@ -30,7 +38,9 @@ def new_run_id(name: str) -> str:
     return "-".join(filter(None, [f"{datetime.now():%Y%m%d-%H%M%S}", slug, secrets.token_hex(3)]))
 
 
-def stored_manifest(directory: RunDirectory, definition: Definition) -> Manifest | None:
+def stored_manifest(
+    directory: RunDirectory, definition: Definition, data: RunData
+) -> Manifest | None:
     """The manifest of the run in the directory, if there is one. It must be of this experiment."""
     if not directory.holds_run:
         return None
@@ -46,6 +56,9 @@ def stored_manifest(directory: RunDirectory, definition: Definition) -> Manifest
     )
     with reading(directory / MANIFEST):
         refuse_changes(directory.path, changes)
+    before, after = manifest.data, data.identities
+    changed = (name for name in before | after if before.get(name) != after.get(name))
+    refuse_changes(directory.path, (f"data.{name} has changed" for name in changed))
     return manifest
 
 
@@ -84,10 +97,24 @@ def check_fleet(launch: Launch, prepared: Prepared) -> None:
             "make them smaller, or name a fleet with --redis"
         )
     if unmet := unmet_requirements(prepared.bundle.code.requirements):
-        raise InputError(f"code.requirements: this machine lacks {', '.join(unmet)}; install that")
+        raise InputError(f"code.requirements: this machine lacks {unmet}, or add --install")
 
 
-def new_manifest(run_id: str, definition: Definition, prepared: Prepared) -> Manifest:
+def local_nodes(launch: Launch, prepared: Prepared, needs: Collection[Needs]) -> list[Offer]:
+    """The nodes to start on this machine. With no fleet, units of these needs must fit them."""
+    if not (slots := launch.local_slots or (0 if launch.address else default_slots())):
+        return []
+    crews = 0 if launch.address else crew_nodes(prepared)
+    offers = divide_machine(slots, crews and max(crews, min(2, slots)), needs)
+    for each in () if launch.address else needs:
+        if shortfall := offers[0].shortfall(each):
+            raise InputError(f"resources: {too_small(shortfall)}")
+    return offers
+
+
+def new_manifest(
+    run_id: str, definition: Definition, prepared: Prepared, data: RunData
+) -> Manifest:
     return Manifest(
         run_id=run_id,
         kind=definition.kind,
@@ -96,6 +123,7 @@ def new_manifest(run_id: str, definition: Definition, prepared: Prepared) -> Man
         experiment=definition.fields,
         experiment_sha256=digest_of(definition.fields),
         traits=prepared.traits,
+        data=data.identities,
         code=prepared.bundle.code,
         code_sha256=prepared.bundle.code.digest(),
     )
@@ -106,12 +134,13 @@ def resumed_manifest(
     stored: Manifest,
     definition: Definition,
     prepared: Prepared,
+    data: RunData,
     launch: Launch,
 ) -> Manifest:
     refuse_changes(
         directory.path, ResumePolicy().refusals(stored.traits, prepared.traits, finished=False)
     )
-    manifest = new_manifest(stored.run_id, definition, prepared)
+    manifest = new_manifest(stored.run_id, definition, prepared, data)
     manifest.started_at, manifest.journal_entries = stored.started_at, stored.journal_entries
     manifest.spend, manifest.spend_by_track = stored.spend, stored.spend_by_track
     manifest.active_minutes = directory.active_seconds(stored) / 60
@@ -129,14 +158,18 @@ def resumed_manifest(
     return manifest
 
 
-def program_of(run_id: str, prepared: Prepared) -> Program:
+def program_of(run_id: str, definition: Definition, prepared: Prepared, data: RunData) -> Program:
+    experiment = definition.experiment
     return Program(
         run=run_id,
         handler=prepared.handler,
         settings=prepared.settings,
         code=prepared.bundle.code,
         models=dict(prepared.metering.on_nodes),
-        max_units_per_runner=prepared.max_units_per_runner,
+        max_units_per_runner=experiment.max_units_per_runner,
+        resources=experiment.resources,
+        data=data.sets,
+        keep_output=experiment.keep_output,
     )
 
 

@@ -9,11 +9,12 @@ from pathlib import Path
 from pydantic import BaseModel, JsonValue
 
 from explore_cluster.base.errors import InputError
+from explore_cluster.runs.execution import ExecutionOptions
 
 _ABSENT = "(absent)"
 
-EXECUTION_FIELDS = ("max_attempts", "max_units_per_runner", "code")
-"""Fields that any kind of run may change on a resume, as they do not affect what units compute."""
+EXECUTION_FIELDS = ("max_attempts", *ExecutionOptions.model_fields)
+"""Fields that any kind of run may change on a resume. Code and data are compared by content."""
 
 
 @dataclass(frozen=True)

@@ -91,6 +91,7 @@ class Lab:
         self.environment = {n: v for n, v in os.environ.items() if "EXPLORE_CLUSTER_" not in n} | {
             _MARK: str(folder),
             "XDG_STATE_HOME": str(folder / "state"),
+            "EXPLORE_CLUSTER_CACHE_DIR": str(folder / "cache"),
             "EXPLORE_CLUSTER_LEASE_SECONDS": str(LEASE_SECONDS),
         }
         self.environment.pop("PYTHONDONTWRITEBYTECODE", None)  # It would slow every start.

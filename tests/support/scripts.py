@@ -5,6 +5,7 @@ import tempfile
 from pydantic import ConfigDict
 
 from explore_cluster.fleet.protocol import batch
+from explore_cluster.fleet.protocol.resources import Resources
 from explore_cluster.fleet.protocol.units import AttemptOutcome, PlanOptions, Unit
 from explore_cluster.fleet.slot.lease import SlotReply
 from explore_cluster.fleet.store.address import Address
@@ -65,20 +66,26 @@ class Scripts:
         self.call("open", **names, coordinator=about, owners=dict(owners))
         self.call("publish", b"{}", **names)
 
-    def submit(self, run, keys_by_position, plan="plan", share="arm", **plan_options):
-        """Each unit's payload is its id."""
+    def submit(self, run, keys_by_position, plan="plan", share="arm", resources=(), **plan_options):
+        """Each unit's payload is its id. `resources` has those of some positions."""
         plan, plan_options = (
             f"{run}.{plan}",
             PlanOptions(run=run, label={"run": run}, share=share, **plan_options),
         )
         units = {
-            position: Unit(label="item", payload=f"{plan}:{position}", keys=keys, timeout=1)
+            position: Unit(
+                label="item",
+                payload=f"{plan}:{position}",
+                keys=keys,
+                timeout=1,
+                resources=dict(resources).get(position),
+            )
             for position, keys in keys_by_position.items()
         }
         names = {"run": run, "owner": self.owners.get(run, run), "plan": plan}
         replies = [
             self.call("submit", *content, **arguments, **names, plan_options=plan_options)
-            for content, arguments in submissions(units)
+            for content, arguments in submissions(units, Resources())
         ]
         grants = [grant for reply in replies for grant in reply.grants]
         return AnyReply(grants=grants, refused=replies[-1].refused)

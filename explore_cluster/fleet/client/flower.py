@@ -7,10 +7,10 @@ import sys
 import time
 from collections.abc import Iterator
 
+from explore_cluster.base.child import Child, module_command
 from explore_cluster.base.errors import ExploreClusterError, InputError
 from explore_cluster.base.logs import log_to_stderr
 from explore_cluster.fleet.protocol.settings import child_environment
-from explore_cluster.fleet.runner.child import Child, module_command
 from explore_cluster.fleet.store.address import Address
 from explore_cluster.fleet.store.celery_app import make_app
 

@@ -164,7 +164,7 @@ class RunLease:
         self, plan: str, plan_options: PlanOptions, units: Mapping[int, Unit], *, closed: bool
     ) -> None:
         """Queue the units, by position, that Redis does not have. A closed plan starts none."""
-        for content, arguments in submissions(units):
+        for content, arguments in submissions(units, self.program.resources):
             self._call(
                 "submit",
                 *content,

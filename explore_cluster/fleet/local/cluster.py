@@ -1,6 +1,7 @@
 """The cluster that starts when no Redis URL is given: a private server, and ordinary nodes."""
 
 import contextlib
+import functools
 import json
 import logging
 import os
@@ -9,19 +10,28 @@ import shutil
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import BinaryIO, Self
 
+from explore_cluster.base.child import Child, module_command
 from explore_cluster.base.errors import ExploreClusterError
 from explore_cluster.base.locks import take_lock
 from explore_cluster.base.machine import thread_limits, usable_cores
 from explore_cluster.fleet.local.installing import require_server
 from explore_cluster.fleet.protocol.built_ins import built_ins
+from explore_cluster.fleet.protocol.data import DataSet, NodeData
+from explore_cluster.fleet.protocol.messages import LOCAL_VARIABLE, LocalNode
 from explore_cluster.fleet.protocol.program import Program
-from explore_cluster.fleet.protocol.settings import PREFIX, NodeSettings, child_environment
+from explore_cluster.fleet.protocol.resources import ONE_SLOT, Needs, Offer
+from explore_cluster.fleet.protocol.settings import (
+    PREFIX,
+    MachineSettings,
+    NodeSettings,
+    child_environment,
+    read_settings,
+)
 from explore_cluster.fleet.protocol.workspace import EXIT_SECONDS
-from explore_cluster.fleet.runner.child import Child, module_command
 from explore_cluster.fleet.store.address import Address
 from explore_cluster.fleet.store.connection import Incompatible, ScriptReply, Store, Unreachable
 from explore_cluster.fleet.store.survey import ANY_QUEUE, survey_fleet
@@ -44,15 +54,36 @@ def default_slots() -> int:
     return usable_cores()
 
 
-def node_slots(slots: int, alike: int = 0) -> list[int]:
+def divide_machine(slots: int, alike: int = 0, needs: Collection[Needs] = ()) -> list[Offer]:
     """Two nodes where there are slots for two, so that a failed unit has another to try.
 
-    With `alike`, there are at least that many, and they are equal.
+    Units that need more than a slot get one node, which has the whole machine. With `alike`, there
+    are that many, with equal slots and memory.
     """
-    if not alike:
-        return [share for share in (slots - slots // 2, slots // 2) if share]
-    nodes = max(alike, min(2, slots))
-    return [max(1, slots // nodes)] * nodes
+    machine = read_settings(MachineSettings).offer(slots)
+    if alike:
+        shares = [max(1, slots // alike)] * alike
+    elif any(each != ONE_SLOT for each in needs):
+        shares = [slots]
+    else:
+        shares = [share for share in (slots - slots // 2, slots // 2) if share]
+    # GPUs are dealt out among nodes that must be alike. Otherwise the first node has them all.
+    dealt = len(shares) if alike else 1
+    return [
+        Offer(
+            slots=share,
+            memory_mib=machine.memory_mib * share // sum(shares),
+            gpus=machine.gpus[index::dealt] if index < dealt else [],
+        )
+        for index, share in enumerate(shares)
+    ]
+
+
+def too_small(shortfall: str) -> str:
+    return (
+        f"this machine's node is too small: {shortfall}; ask for less, give more --local-slots, "
+        "or name a fleet with --redis"
+    )
 
 
 class LocalCluster:
@@ -64,6 +95,8 @@ class LocalCluster:
         self._home, self._data = home, home / "redis"
         self._children: dict[str, tuple[Child, Callable[[], Child]]] = {}
         self._revivals: list[float] = []
+        self._offers: Sequence[Offer] = ()
+        self._start_again: Callable[[Sequence[Offer]], None] = lambda _: None
         self._thread_limits: dict[str, str] = {}
         """Set here, as no single node knows that it shares the machine with the others."""
         short = len(tempfile.gettempdir().encode()) <= _LONGEST_SOCKET_FOLDER
@@ -89,21 +122,34 @@ class LocalCluster:
                 return
         raise self._failure("redis", "did not start")
 
-    def start_nodes(self, slots: int, folder: Path, program: Program, alike: int = 0) -> None:
+    def start_nodes(
+        self, offers: Sequence[Offer], folder: Path, program: Program, data: Mapping[str, Path]
+    ) -> None:
+        """`data` has the path of each data set that the run sends, by its hash."""
+        self._offers = offers
+        self._start_again = lambda others: self.start_nodes(others, folder, program, data)
         queue = built_ins().home_queue(program.handler, program.code.plugins.values())
-        self._thread_limits = thread_limits(slots)
-        for number, share in enumerate(node_slots(slots, alike), 1):
+        self._thread_limits = thread_limits(sum(o.slots for o in offers)) if offers[1:] else {}
+        for number, offer in enumerate(offers, 1):
             name = f"local-{number}" if self._private else f"local-{self._tag[:6]}-{number}"
             settings = NodeSettings.model_construct(
                 name=name,
-                slots=share,
+                slots=offer.slots,
                 queues=[ANY_QUEUE if self._private else queue],
                 allow=list(program.code.plugins.values()),
                 endpoints=[str(m.endpoint) for m in program.models.values() if m.endpoint],
                 accept_code=self._private,  # in case the folder is edited while the run goes on
+                data=on_node_paths(program.data),
                 work_dir=self._home / "nodes" / f"local-{number}",
             )
-            self._add(name, lambda s=settings: self._spawn_node(s, folder))  # type: ignore[misc]
+            local = LocalNode(offer=offer, data=dict(data))
+            self._add(name, functools.partial(self._spawn_node, settings, local, folder))
+
+    def merge_nodes(self) -> None:
+        """Replace several nodes by one with all that they had, as items ask for resources."""
+        if len(self._offers) > 1:
+            self._stop_nodes()
+            self._start_again([Offer.total(self._offers)])
 
     def wait_for_nodes(self, program: str) -> None:
         """Wait until each node consumes, and has judged the program."""
@@ -131,11 +177,7 @@ class LocalCluster:
                 self._add(name, spawn)
 
     def stop(self) -> None:
-        nodes = [child for name, (child, _) in self._children.items() if name != "redis"]
-        for node in nodes:
-            node.begin_closing()
-        for node in nodes:  # A node asks the server whether it is idle.
-            node.close()
+        self._stop_nodes()
         for child, _ in self._children.values():
             child.close()
         self._children.clear()
@@ -151,6 +193,14 @@ class LocalCluster:
         for folder, _, _ in os.walk(self._home / "nodes", topdown=False):
             with contextlib.suppress(OSError):
                 Path(folder).rmdir()
+
+    def _stop_nodes(self) -> None:
+        """The server stays meanwhile, as a node asks it whether it is idle."""
+        nodes = [self._children.pop(name)[0] for name in self._children.keys() - {"redis"}]
+        for node in nodes:
+            node.begin_closing()
+        for node in nodes:
+            node.close()
 
     def _add(self, name: str, spawn: Callable[[], Child]) -> None:
         self._children[name] = spawn(), spawn
@@ -187,13 +237,13 @@ class LocalCluster:
         self._children["redis"][0].close()
         return False
 
-    def _spawn_node(self, settings: NodeSettings, folder: Path) -> Child:
+    def _spawn_node(self, settings: NodeSettings, local: LocalNode, folder: Path) -> Child:
         environment = child_environment(self.address.url) | self._thread_limits
-        shared = {"redis_url", "lease_seconds"}
+        shared = set(MachineSettings.model_fields)
         for name, value in settings.model_dump(mode="json", exclude=shared).items():
-            environment[PREFIX + name.upper()] = (
-                value if isinstance(value, str) else json.dumps(value)
-            )
+            text = value if isinstance(value, str) else json.dumps(value)
+            environment[PREFIX + name.upper()] = "" if value is None else text
+        environment[LOCAL_VARIABLE] = local.model_dump_json()
         environment["PYTHONPATH"] = os.pathsep.join(str(Path(path).absolute()) for path in sys.path)
         with self._log(settings.name) as output:
             command = module_command("explore_cluster.fleet.node")
@@ -213,6 +263,11 @@ class LocalCluster:
         path = self._home / "logs" / f"{name}.log"
         last = path.read_bytes()[-400:].decode(errors="replace").strip().rpartition("\n")[2]
         return ExploreClusterError(f"the local cluster's {name} {what}; {path} ends with: {last}")
+
+
+def on_node_paths(data: Mapping[str, DataSet]) -> list[Path]:
+    """What local nodes allow: the user who starts them has named these paths."""
+    return [Path(d.path) for d in data.values() if isinstance(d, NodeData)]
 
 
 def _keep_only_results(store: Store) -> None:

@@ -7,7 +7,7 @@ import shlex
 import shutil
 import threading
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -16,9 +16,11 @@ from explore_cluster.base.errors import ExploreClusterError, InputError, describ
 from explore_cluster.base.files import sha256_of
 from explore_cluster.base.locks import take_lock
 from explore_cluster.base.threads import repeating_thread
+from explore_cluster.fleet.node.provisions import Provisions, Refusal
 from explore_cluster.fleet.protocol import sandboxing
 from explore_cluster.fleet.protocol.built_ins import built_ins
-from explore_cluster.fleet.protocol.code import gather, installed_digest, unmet_requirements
+from explore_cluster.fleet.protocol.code import gather, installed_digest, software_of
+from explore_cluster.fleet.protocol.environments import site_packages
 from explore_cluster.fleet.protocol.program import Code, Installation, Program
 from explore_cluster.fleet.protocol.settings import NodeSettings
 from explore_cluster.fleet.protocol.workspace import EXIT_SECONDS, Workspace
@@ -27,21 +29,24 @@ from explore_cluster.fleet.store.connection import Store, Unreachable
 
 # A refusal is looked at again this often, in case the owner has installed what was missing.
 _RECONSIDER_SECONDS = 5.0
+# After a build or a download has failed, the next try waits longer.
+_RETRY_PREPARING_SECONDS = 30.0
 # A program is kept this long after its run has gone, in case Redis has only forgotten it.
 _LINGER_SECONDS = 1.0
 
 log = logging.getLogger(__name__)
 
 
-class Refusal(Exception):
-    """Why this node does not run a program."""
-
-
 class Admission:
     """Accepts or refuses each run, in a thread of its own so that no download delays a beat."""
 
     def __init__(
-        self, settings: NodeSettings, workspace: Workspace, store: Store, news: threading.Event
+        self,
+        settings: NodeSettings,
+        workspace: Workspace,
+        store: Store,
+        news: threading.Event,
+        local_data: Mapping[str, Path] | None = None,
     ) -> None:
         self._settings, self._workspace, self._store, self._news = settings, workspace, store, news
         self._folder = Path.cwd()
@@ -50,13 +55,27 @@ class Admission:
         self._reconsider: dict[str, float] = {}
         self._exit_by: dict[str, float] = {}
         self._wake = threading.Event()
+        self._local_data = local_data or {}
+        self._provisions: dict[str, Provisions] = {}
+        self._worth_preparing: Collection[str] = ()
         self.verdicts: dict[str, str | None] = {}
         """For each program, why it is refused, or None. Replaced whole, never changed."""
         shutil.rmtree(workspace.programs, ignore_errors=True)
         repeating_thread("Checking runs' code", self._wake.wait, self._check_all).start()
 
-    def want(self, programs: Mapping[str, str]) -> None:
-        """Name the program of each run that has a coordinator."""
+    @property
+    def preparing(self) -> dict[str, str]:
+        """For each program whose data or environment is still missing, how that stands."""
+        accepted = {program for program, why in self.verdicts.items() if why is None}
+        return {n: p.activity for n, p in list(self._provisions.items()) if n not in accepted}
+
+    @property
+    def at_work(self) -> bool:
+        return any(each.at_work for each in list(self._provisions.values()))
+
+    def want(self, programs: Mapping[str, str], worth_preparing: Collection[str] = ()) -> None:
+        """Name the program of each run that has a coordinator, and those that have work for us."""
+        self._worth_preparing = worth_preparing
         self._wanted = {run: program for run, program in programs.items() if program.isalnum()}
         self._wake.set()
 
@@ -80,16 +99,25 @@ class Admission:
         accepted = self._workspace.installation(program).exists()
         if not accepted and time.monotonic() < self._reconsider.get(program, 0):
             return
+        if (provisions := self._provisions.get(program)) and provisions.pending:
+            if program in self._worth_preparing:
+                provisions.start(self._store.address, self._wake.set)
+            return
         verdict = None
         if not accepted:
             try:
-                self._install(run, program)
+                if not self._install(run, program):
+                    self._news.set()
+                    return
             except (Unreachable, blobs.BlobLost):
                 return
             except Exception as error:  # It refuses this run, and goes on to the others.
-                expected = isinstance(error, Refusal | OSError | ExploreClusterError)
+                expected = isinstance(error, OSError | ExploreClusterError)
                 verdict = str(error) if expected else f"checking its code raised {describe(error)}"
-                self._reconsider[program] = time.monotonic() + _RECONSIDER_SECONDS
+                failed = provisions and provisions.error
+                pause = _RETRY_PREPARING_SECONDS if failed else _RECONSIDER_SECONDS
+                self._reconsider[program] = time.monotonic() + pause
+                self._release(program)
         if self.verdicts.get(program, "") != verdict:
             event = "refused a run" if verdict else "accepted a run"
             log.info(event, extra={"run": run} | ({"reason": verdict} if verdict else {}))
@@ -114,11 +142,17 @@ class Admission:
                 return
         for table in (self._last_wanted, self._reconsider, self._exit_by):
             table.pop(program, None)
+        self._release(program)
         if run not in self._wanted and (self._workspace.programs / program).exists():
             _remove_empty_folders(self._workspace.run_folder(run))
         shutil.rmtree(self._workspace.programs / program, ignore_errors=True)
 
-    def _install(self, run: str, name: str) -> None:
+    def _release(self, program: str) -> None:
+        if provisions := self._provisions.pop(program, None):
+            provisions.close()
+
+    def _install(self, run: str, name: str) -> bool:
+        """Returns False if its data or environment must come first."""
         try:
             program = Program.model_validate_json(blobs.fetch_piece(self._store, run, "program"))
         except ValidationError:
@@ -141,8 +175,16 @@ class Admission:
                 path: blobs.fetch(self._store, run, facts.sha256, facts.size)
                 for path, facts in code.files.items()
             }
-        _check_environment(code)
         self._check_models(program)
+        if name not in self._provisions:
+            self._provisions[name] = Provisions(program, self._settings, self._local_data)
+        provisions = self._provisions[name]
+        if provisions.pending:
+            return False
+        if provisions.error:
+            raise provisions.error
+        packages = site_packages(provisions.environment) if provisions.environment else None
+        _check_installed(code, packages)
         self._workspace.root.mkdir(exist_ok=True)  # but not a deleted run directory that held it
         files.mkdir(parents=True, exist_ok=True)
         for path, pieces in sources.items():
@@ -151,10 +193,17 @@ class Admission:
                 file.writelines(pieces)
             (files / path).chmod(0o700 if code.files[path].executable else 0o600)
         installation = Installation(
-            program=program, folder=str(folder), origins=origins, sent=folder == files
+            program=program,
+            folder=str(folder),
+            origins=origins,
+            sent=folder == files,
+            environment=provisions.environment,
+            data=provisions.data,
+            software=software_of(code, ((files / path).read_bytes() for path in origins), packages),
         )
         (files.parent / "new").write_text(installation.model_dump_json(), encoding="utf-8")
         (files.parent / "new").replace(self._workspace.installation(name))
+        return True
 
     def _check_models(self, program: Program) -> None:
         """An owner who names endpoints allows no others. With none, only sent code gets a key."""
@@ -195,11 +244,9 @@ def _check_sandbox() -> None:
         raise Refusal(str(error)) from None
 
 
-def _check_environment(code: Code) -> None:
-    if unmet := unmet_requirements(code.requirements):
-        raise Refusal(f"it lacks the requirement {', '.join(unmet)}")
+def _check_installed(code: Code, first: Path | None) -> None:
     for package, digest in code.installed.items():
-        if installed_digest(package) != digest:
+        if installed_digest(package, first) != digest:
             raise Refusal(f"it lacks the run's version of the installed package {package}")
 
 

@@ -14,15 +14,15 @@ import time
 import platformdirs
 from pydantic import BaseModel
 
+from explore_cluster.base.child import Child, module_command
 from explore_cluster.base.errors import InputError
 from explore_cluster.base.locks import is_locked, take_lock
 from explore_cluster.base.logs import log_to_stderr
 from explore_cluster.fleet.node.admission import Admission
-from explore_cluster.fleet.protocol.messages import CONFIG_VARIABLE, ConsumerConfig
+from explore_cluster.fleet.protocol.messages import CONFIG_VARIABLE, ConsumerConfig, LocalNode
 from explore_cluster.fleet.protocol.settings import NodeSettings, child_environment
 from explore_cluster.fleet.protocol.sidecar import Sidecar, SidecarChannel
 from explore_cluster.fleet.protocol.workspace import Workspace
-from explore_cluster.fleet.runner.child import Child, module_command
 from explore_cluster.fleet.store.address import Address
 from explore_cluster.fleet.store.celery_app import inbox_key
 from explore_cluster.fleet.store.connection import ScriptReply, Store, StoreError
@@ -53,7 +53,10 @@ class _Heartbeat(ScriptReply):
     conflict: _Conflict | None = None
     quarantined: dict[str, str] = {}
     programs: dict[str, str] = {}
+    worth_preparing: dict[str, bool] = {}
     busy: int = 0
+    worked: int = 0
+    """When a grant of the node last began or ended. Only one that exits when idle is told."""
     fleet_size: int = 1
     drained: bool = False
     stalled: bool = False
@@ -66,13 +69,16 @@ def run_node(
     settings: NodeSettings,
     address: Address,
     sidecar: Sidecar | None = None,
-    *,
-    drains: bool = True,
+    local: LocalNode | None = None,
 ) -> None:
     """Serve until a signal has drained the node. Call it from the main thread.
 
-    Without `drains`, a signal stops the node at once, and any units that it runs with it.
+    A signal stops a `local` node at once, and any units that it runs with it.
     """
+    if settings.install and not settings.accept_code:
+        raise InputError(
+            "--install runs the code of any package that a run names; add --accept-code"
+        )
     with Store.reach(address, f"node {settings.name}") as store:
         check_rights(store)
         workspace = _open_workspace(settings, address)
@@ -90,7 +96,7 @@ def run_node(
                 sidecar_channel.post_lease(None)
                 sidecar.start(sidecar_channel)
                 workspace = dataclasses.replace(workspace, sidecar_channel=sidecar_channel)
-            _Supervisor(settings, workspace, store, sidecar, drains).run()
+            _Supervisor(settings, workspace, store, sidecar, local).run()
 
 
 def _open_workspace(settings: NodeSettings, address: Address) -> Workspace:
@@ -116,13 +122,18 @@ class _Supervisor:
         workspace: Workspace,
         store: Store,
         sidecar: Sidecar | None,
-        drains: bool,
+        local: LocalNode | None,
     ) -> None:
         self._settings, self._workspace, self._store = settings, workspace, store
-        self._sidecar, self._drains = sidecar, drains
+        self._sidecar, self._drains = sidecar, local is None
+        self._offer = local.offer if local else settings.offer(settings.slots)
+        self._idle_since = time.monotonic()
+        workspace.leaving.unlink(missing_ok=True)
         self._incarnation = secrets.token_hex(8)
         self._news = threading.Event()
-        self._admission = Admission(settings, workspace, Store(store.address), self._news)
+        self._admission = Admission(
+            settings, workspace, Store(store.address), self._news, local.data if local else None
+        )
         self._signals = 0
         self._last = _Heartbeat(drained=(workspace.root / "drained").exists())
         self._celery: Child | None = None
@@ -158,13 +169,15 @@ class _Supervisor:
         threading.Thread(target=self._announce_signal).start()
 
     def _announce_signal(self) -> None:
+        with contextlib.suppress(OSError):
+            self._workspace.leaving.touch()
         self._news.set()
         if self._signals == 1 and self._drains:
             log.info("draining: running units finish; signal again to stop now")
 
     def _step(self) -> bool:
         """One heartbeat, and what follows from it. Returns whether the node has drained."""
-        leaving = self._signals > 0
+        leaving = self._signals > 0 or self._has_idled_out()
         if self._sidecar:
             self._sidecar.check()
         try:
@@ -187,15 +200,23 @@ class _Supervisor:
         self._note_drain(reply.drained)
         if reply.full and not self._last.full:
             log.warning("waiting for Redis", extra={"cause": FULL_REASON})
+        starting = not self._consuming and self._patience == _START_PATIENCE_SECONDS
+        if reply.busy or reply.worked != self._last.worked or self._admission.at_work or starting:
+            self._idle_since = time.monotonic()
         self._last = reply
-        self._admission.want(reply.programs)
+        self._admission.want(reply.programs, reply.worth_preparing)
         if leaving and not (self._drains and reply.busy):
             return True
         self._keep_celery_alive(reply)
         return False
 
+    def _has_idled_out(self) -> bool:
+        limit = self._settings.exit_when_idle
+        return bool(limit and not self._last.busy and time.monotonic() - self._idle_since > limit)
+
     def _beat(self, leaving: bool) -> _Heartbeat:
-        settings, verdicts = self._settings, self._admission.verdicts
+        settings, preparing = self._settings, self._admission.preparing
+        verdicts = self._admission.verdicts
         channel = self._workspace.sidecar_channel
         spec = NodeSpec(
             name=settings.name,
@@ -203,7 +224,7 @@ class _Supervisor:
             host=socket.gethostname(),
             pid=os.getpid(),
             version=VERSION,
-            slots=settings.slots,
+            **dict(self._offer),
             queues=list(dict.fromkeys(settings.queues)),
             owns=list(dict.fromkeys(settings.owns)),
             lease=round(self._store.lease * 1000),
@@ -213,6 +234,8 @@ class _Supervisor:
             waiting=channel.wait() if channel else None,
             accepts={program: True for program, why in verdicts.items() if why is None},
             refuses={program: why for program, why in verdicts.items() if why},
+            preparing=preparing,
+            exits_when_idle=settings.exit_when_idle is not None,
         )
         # A runner holds its key's file lock while it works, so a free lock proves that it stopped.
         confirmed = {
@@ -282,6 +305,7 @@ class _Supervisor:
             slots=self._settings.slots,
             owns=self._settings.owns,
             workspace=self._workspace,
+            hides_gpus=self._settings.gpus is not None,
         )
         environment = child_environment(self._store.address.url)
         return Child(

@@ -8,14 +8,16 @@ units have finished, and which one is running. If that one is slow, fails or mak
 goes on under a grant of its own, and the units behind it wait again.
 """
 
+import contextlib
 import io
 import mmap
+import os
 import struct
 import time
 from collections.abc import Callable, Iterator
 
 from explore_cluster.fleet.protocol.handlers import Attempt
-from explore_cluster.fleet.protocol.messages import Assignment
+from explore_cluster.fleet.protocol.messages import OUTPUT_MARK, Assignment
 from explore_cluster.fleet.protocol.units import AttemptOutcome, Unit, is_private
 
 SECONDS = 0.02
@@ -73,6 +75,9 @@ def run_in_runner(
     payloads = io.BytesIO(attempt.payload)
     for length in assignment.batch:
         attempt.payload = payloads.read(length)
+        if assignment.marks_output:
+            with contextlib.suppress(OSError):
+                os.write(2, OUTPUT_MARK)
         outcome, body = run()
         plain = outcome.status == "ok" and not (
             outcome.files or outcome.retires or attempt.requester.used

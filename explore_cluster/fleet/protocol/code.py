@@ -3,20 +3,25 @@
 import ast
 import hashlib
 import os
+import platform
+import re
+import shlex
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib import invalidate_caches, metadata
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 
 from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from explore_cluster.base.errors import InputError
 from explore_cluster.base.files import files_under
 from explore_cluster.base.inputs import suggest
 from explore_cluster.fleet.protocol.built_ins import built_ins
 from explore_cluster.fleet.protocol.program import Code, FileFacts
+from explore_cluster.fleet.protocol.units import Software
 
 MAX_FILES = 10_000
 MAX_MIB = 256
@@ -41,7 +46,7 @@ class Bundle:
                 if self._size > MAX_MIB * 2**20 or len(self.contents) >= MAX_FILES:
                     raise InputError(
                         f"{path}: the run's files pass the limit of {MAX_FILES} files or "
-                        f"{MAX_MIB} MiB; put large data on the nodes instead"
+                        f"{MAX_MIB} MiB; name large data in [data] instead"
                     )
                 self.contents[name] = path.read_bytes()
         except OSError as error:
@@ -73,27 +78,31 @@ def gather(
     return bundle
 
 
-def unmet_requirements(requirements: Sequence[str]) -> list[str]:
-    """What this environment lacks, in words."""
-    unmet = []
+def unmet_requirements(requirements: Sequence[str]) -> str | None:
+    """What this environment lacks, and the command that would install it."""
+    unmet, wanted_texts = [], []
     for text in requirements:
         wanted = Requirement(text)
         if wanted.marker is None or wanted.marker.evaluate():
             try:
                 version = metadata.version(wanted.name)
             except metadata.PackageNotFoundError:
+                unmet.append(f"{text} (not installed)")
                 extra = built_ins().extras.get(wanted.name)
-                hint = f'; it is in the extra `{extra}`: pip install ".[{extra}]"' if extra else ""
-                unmet.append(f"{text} (not installed{hint})")
+                wanted_texts.append(f".[{extra}]" if extra and text == wanted.name else text)
             else:
                 if not wanted.specifier.contains(version, prereleases=True):
                     unmet.append(f"{text} (has {version})")
-    return unmet
+                    wanted_texts.append(text)
+    return f"{', '.join(unmet)}; run: pip install {shlex.join(wanted_texts)}" if unmet else None
 
 
-def installed_digest(package: str) -> str | None:
-    """The hash of an installed package's Python files, or None if it is absent."""
-    spec = _find_installed(package)
+def installed_digest(package: str, first: Path | None = None) -> str | None:
+    """The hash of an installed package's Python files, or None if it is absent.
+
+    `first` is a folder of packages that hide this process's own.
+    """
+    spec = (first and _find_in(first, package)) or _find_installed(package)
     if spec is None:
         return None
     digest = hashlib.sha256()
@@ -101,6 +110,29 @@ def installed_digest(package: str) -> str | None:
         for path in _sources(spec):
             digest.update(hashlib.sha256(path.read_bytes()).digest())
     return digest.hexdigest()
+
+
+def software_of(code: Code, sources: Iterable[bytes], first: Path | None = None) -> Software:
+    """This Python, and the packages that the code imports or requires. It imports none of them."""
+    own = {path.partition("/")[0].removesuffix(".py") for path in code.modules}
+    imported = {name for source in sources for name in _imported(source)} | code.installed.keys()
+    imported -= {*own, *_OURS, *sys.stdlib_module_names}
+    required = {canonicalize_name(Requirement(text).name) for text in code.requirements}
+    versions: dict[str, str] = {}
+    path = [str(first), *sys.path] if first else sys.path
+    for package in metadata.distributions(path=path) if imported or required else ():
+        if imported & _top_names(package) or (required and _name(package) in required):
+            versions.setdefault(_name(package), package.version)
+    return Software(python=platform.python_version(), packages=dict(sorted(versions.items())))
+
+
+def _name(package: metadata.Distribution) -> str:
+    return canonicalize_name(package.name or "")
+
+
+def _top_names(package: metadata.Distribution) -> set[str]:
+    listed = package.read_text("top_level.txt") or package.read_text("RECORD") or ""
+    return set(re.findall(r"(?m)^\w+(?=[/.]|$)", listed))
 
 
 def _add_plugin(bundle: Bundle, top: str) -> None:

@@ -1,7 +1,11 @@
 """What a node's processes are told by the process that starts them."""
 
+import signal
+from pathlib import Path
+
 from pydantic import BaseModel
 
+from explore_cluster.fleet.protocol.resources import Offer
 from explore_cluster.fleet.protocol.workspace import Workspace
 
 
@@ -16,6 +20,12 @@ class RunnerConfig(BaseModel):
     """The bytes by which it may grow after its first unit, before it is replaced."""
 
 
+OUTPUT_MARK = b"\0explore-cluster: next unit\0"
+"""In a runner's output, it ends what the previous unit of a batch printed."""
+STACK_SIGNAL = getattr(signal, "SIGRTMAX", signal.SIGUSR2)
+"""It makes a runner print the stack of each of its threads."""
+
+
 class Assignment(BaseModel):
     """What a slot tells its runner along with a unit's payload."""
 
@@ -25,6 +35,8 @@ class Assignment(BaseModel):
     """For a batch, the length of each unit's payload."""
     until: float = 0
     """After this monotonic time, no further unit of the batch starts."""
+    marks_output: bool = False
+    """The runner has printed before, so it writes `OUTPUT_MARK` between the units of a batch."""
 
 
 CONFIG_VARIABLE = "EXPLORE_CLUSTER_CONSUMER_CONFIG"
@@ -38,3 +50,17 @@ class ConsumerConfig(BaseModel):
     slots: int
     owns: list[str]
     workspace: Workspace
+    hides_gpus: bool
+    """The owner named the node's GPUs, so a unit that asks for none sees none in any run."""
+
+
+LOCAL_VARIABLE = "EXPLORE_CLUSTER_LOCAL_NODE"
+
+
+class LocalNode(BaseModel):
+    """What a local cluster tells a node that it starts."""
+
+    offer: Offer
+    """Its part of the machine."""
+    data: dict[str, Path] = {}
+    """Where the coordinator's data sets are, by hash. The node reads them in place."""

@@ -1,19 +1,18 @@
 """What a node must have to run a run's units: a handler, its settings, and the user's code."""
 
 import hashlib
-from pathlib import PurePosixPath
-from typing import Annotated
+from pathlib import Path, PurePosixPath
+from typing import Annotated, Literal
 
-from pydantic import AfterValidator, BaseModel, Field, JsonValue, StringConstraints
+from pydantic import AfterValidator, BaseModel, JsonValue, StringConstraints
 
+from explore_cluster.fleet.protocol.data import DataName, DataSet, Sha256
 from explore_cluster.fleet.protocol.endpoints import Endpoint
-from explore_cluster.fleet.protocol.units import PluginName
+from explore_cluster.fleet.protocol.resources import Resources
+from explore_cluster.fleet.protocol.units import PluginName, Software
 
 RunId = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,99}$")]
-MaxUnitsPerRunner = Annotated[
-    int | None,
-    Field(ge=1, description="Replace a runner after this many units, for code that leaks."),
-]
+KeepOutput = Literal["failed", "all", "none"]
 
 
 def _check_relative(path: str) -> str:
@@ -27,7 +26,7 @@ RelativePath = Annotated[str, AfterValidator(_check_relative)]
 
 
 class FileFacts(BaseModel):
-    sha256: Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
+    sha256: Sha256
     size: int
     executable: bool = False
 
@@ -75,7 +74,11 @@ class Program(BaseModel):
     """JSON for the handler."""
     code: Code
     models: dict[str, ProgramModel] = {}
-    max_units_per_runner: MaxUnitsPerRunner = None
+    max_units_per_runner: int | None = None
+    resources: Resources = Resources()
+    """Of a unit that has none of its own."""
+    data: dict[DataName, DataSet] = {}
+    keep_output: KeepOutput = "failed"
 
     def digest(self) -> str:
         return hashlib.sha256(self.model_dump_json().encode()).hexdigest()[:32]
@@ -91,3 +94,7 @@ class Installation(BaseModel):
     """The `__file__` of each of the program's modules."""
     sent: bool = False
     """The folder holds only the files that the run sent."""
+    environment: Path | None = None
+    """The virtual environment that was built for its requirements."""
+    data: dict[str, Path] = {}
+    software: Software | None = None

@@ -1,26 +1,42 @@
 """Settings of the fleet and of one node. Each defaults to `EXPLORE_CLUSTER_<NAME>`."""
 
 import os
+import re
 from pathlib import Path
 from typing import Annotated, TypeVar
 
+import platformdirs
 from pydantic import AfterValidator, Field, SecretStr, StringConstraints, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict, SettingsError
 
+from explore_cluster.base.cache import Cache
 from explore_cluster.base.errors import InputError
 from explore_cluster.base.inputs import problems
+from explore_cluster.base.machine import usable_gpus, usable_memory
 from explore_cluster.fleet.protocol.endpoints import AllowedEndpoint
+from explore_cluster.fleet.protocol.resources import MAX_GPUS, MAX_MEMORY_MIB, MAX_SLOTS, Offer
 from explore_cluster.fleet.protocol.units import Key, PluginName, Queue
 
 PREFIX = "EXPLORE_CLUSTER_"
 URL_VARIABLE = PREFIX + "REDIS_URL"
-MAX_SLOTS = 1024
+_GPU_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9/_-]{0,99}")
 
 
 def _check_node_name(name: str) -> str:
     if not (name[:1].isalnum() and all(char.isalnum() or char in "._-" for char in name)):
         raise ValueError("use only letters, digits and . _ -, and start with a letter or digit")
     return name
+
+
+def _check_gpus(text: str) -> str:
+    names = [] if text.strip() == "none" else text.replace(",", " ").split()
+    if (
+        len({*names}) < len(names)
+        or len(names) > MAX_GPUS
+        or not all(map(_GPU_NAME.fullmatch, names))
+    ):
+        raise ValueError("name each GPU once, as CUDA_VISIBLE_DEVICES would, like 0,1; or say none")
+    return ",".join(names)
 
 
 class FleetSettings(BaseSettings):
@@ -36,7 +52,31 @@ class FleetSettings(BaseSettings):
     Too low, and a busy host loses work; too high, and a dead node's units wait that long."""
 
 
-class NodeSettings(FleetSettings):
+class MachineSettings(FleetSettings):
+    gpus: Annotated[str, AfterValidator(_check_gpus)] | None = None
+    """The GPUs to offer, such as `0,1`, or `none`. If not set, all that are found."""
+
+    memory_mib: int | None = Field(default=None, ge=1, le=MAX_MEMORY_MIB)
+    """The memory to offer. If not set, the machine's or its container's."""
+
+    cache_dir: Path | None = None
+    """Where data and environments are kept between runs. If not set, `cache` in a node's
+    `--work-dir`, or else the user's cache folder."""
+
+    cache_mib: int = Field(default=50 * 1024, ge=1)
+    """The most that the cache holds. What has gone unused for longest is evicted first."""
+
+    def offer(self, slots: int) -> Offer:
+        gpus = usable_gpus() if self.gpus is None else [*filter(None, self.gpus.split(","))]
+        memory_mib = self.memory_mib or usable_memory() // 2**20
+        return Offer(slots=slots, memory_mib=memory_mib, gpus=gpus)
+
+    def cache(self, work_dir: Path | None = None) -> Cache:
+        usual = work_dir / "cache" if work_dir else platformdirs.user_cache_path("explore-cluster")
+        return Cache((self.cache_dir or usual).expanduser().absolute(), self.cache_mib)
+
+
+class NodeSettings(MachineSettings):
     name: Annotated[str, StringConstraints(max_length=63), AfterValidator(_check_node_name)]
     """The node's name, unique in the fleet."""
 
@@ -60,6 +100,16 @@ class NodeSettings(FleetSettings):
 
     endpoints_required: bool = False
     """Call no model outside `endpoints`, even if there are none. A device's node has this."""
+
+    install: bool = False
+    """Whether it builds an environment for a run's requirements. It needs `accept_code`."""
+
+    data: list[Path] = []
+    """The folders in which a run's `on_node` data may lie."""
+
+    exit_when_idle: float | None = Field(default=None, gt=0, allow_inf_nan=False)
+    """It leaves the fleet after so many seconds without work."""
+
     work_dir: Path | None = None
     """Where it keeps its files."""
 

@@ -1,7 +1,7 @@
 """What the fleet schedules, and what comes back. It gives no meaning to a payload or a body."""
 
 from dataclasses import dataclass, field
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NamedTuple
 
 from pydantic import (
     AfterValidator,
@@ -11,6 +11,8 @@ from pydantic import (
     Field,
     StringConstraints,
 )
+
+from explore_cluster.fleet.protocol.resources import ONE_SLOT, Needs
 
 MAX_KEYS = 256
 MAX_NAME = 1000
@@ -57,6 +59,16 @@ class Unit:
     timeout: float
     priority: float = 0
     """Within a plan, a higher priority starts sooner."""
+    resources: dict[str, float | None] | None = None
+    """Fields of `Resources` that win over the run's."""
+
+
+class Route(NamedTuple):
+    """What decides which nodes a unit can run on."""
+
+    queue: str
+    keys: tuple[str, ...] = ()
+    needs: Needs = ONE_SLOT
 
 
 class PlanOptions(BaseModel):
@@ -75,6 +87,8 @@ class PlanOptions(BaseModel):
     halt_on_failure: bool = False
     always_starts: bool = False
     """The plan cannot be closed before its first grant."""
+    asks_for_gpus: bool = False
+    """Some unit of it does, so those that do not ask see none."""
 
 
 class Grant(BaseModel):
@@ -96,6 +110,19 @@ class Work(BaseModel):
     label: str
     keys: Annotated[list[str], FromLua]
     timeout: float
+    needs: Annotated[
+        Needs, BeforeValidator(lambda t: Needs.decoded(t) if isinstance(t, str) else t)
+    ] = ONE_SLOT
+    devices: Annotated[tuple[str, ...] | None, FromLua] = None
+    """The GPUs that it may see. None if its plan says nothing of GPUs."""
+
+
+class Software(BaseModel):
+    """What a node runs a program with."""
+
+    python: str
+    packages: dict[str, str]
+    """The version of each package that the plug-ins import or require."""
 
 
 class AttemptOutcome(BaseModel):
@@ -110,6 +137,12 @@ class AttemptOutcome(BaseModel):
     """The time that starting a runner took, before `seconds` began."""
     files: dict[str, int] = Field(default_factory=dict)
     """The size of each file that the body names."""
+    output: str | None = None
+    """The end of what the unit printed, if the run keeps that."""
+    out_of_memory: bool | None = None
+    """It crashed because it was killed at its limit of memory."""
+    software: Software | None = None
+    """A runner's units bring this until one of them has passed."""
     retires: bool | None = None
     """The runner serves no more units."""
     rerun: bool | None = None

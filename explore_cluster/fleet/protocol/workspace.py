@@ -47,6 +47,11 @@ class Workspace:
     def run_folder(self, run: str) -> Path:
         return self.root / "runs" / run
 
+    @property
+    def leaving(self) -> Path:
+        """It exists once the node has been told to stop."""
+        return self.root / "leaving"
+
     def key_lock(self, key: str) -> Path:
         self.key_locks.mkdir(parents=True, exist_ok=True)
         return self.key_locks / hashlib.sha256(key.encode()).hexdigest()[:32]

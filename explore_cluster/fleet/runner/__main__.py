@@ -21,6 +21,7 @@ from explore_cluster.base.frames import Channel, Frame
 from explore_cluster.base.locks import take_lock
 from explore_cluster.base.plugins import PinnedModules, load_plugin
 from explore_cluster.fleet.protocol.batch import BatchBuffer, run_in_runner
+from explore_cluster.fleet.protocol.data import data_variables
 from explore_cluster.fleet.protocol.handlers import (
     Attempt,
     Handler,
@@ -29,7 +30,7 @@ from explore_cluster.fleet.protocol.handlers import (
     trace_of,
     with_include_hint,
 )
-from explore_cluster.fleet.protocol.messages import Assignment, RunnerConfig
+from explore_cluster.fleet.protocol.messages import STACK_SIGNAL, Assignment, RunnerConfig
 from explore_cluster.fleet.protocol.program import Installation
 from explore_cluster.fleet.protocol.requests import Requester
 from explore_cluster.fleet.protocol.sandboxing import SCRATCH_VARIABLE
@@ -77,6 +78,7 @@ def _load(config: RunnerConfig, installed: Installation) -> Handler:
     if in_use := take_lock(workspace.in_use(config.program), shared=True):
         os.dup(in_use.fileno())  # The copy keeps the lock until the process has ended.
     os.environ[SCRATCH_VARIABLE] = str(workspace.scratch(config.program))
+    os.environ.update(data_variables(installed.data))
     sources = {p: (workspace.files(config.program) / p).read_bytes() for p in installed.origins}
     PinnedModules(Path(installed.folder), installed.origins, sources).install()
     program = installed.program
@@ -121,6 +123,7 @@ def main() -> None:
     # A crash leaves a Python traceback in the node's log, and no core file in the user's folder.
     resource.setrlimit(resource.RLIMIT_CORE, (0, resource.getrlimit(resource.RLIMIT_CORE)[1]))
     faulthandler.enable()
+    faulthandler.register(STACK_SIGNAL)
     with contextlib.suppress(EOFError):
         serve(Channel(connection))
 

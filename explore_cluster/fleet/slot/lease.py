@@ -13,7 +13,7 @@ from explore_cluster.fleet.protocol.requests import ASK, FETCH, RunnerRequest
 from explore_cluster.fleet.protocol.sidecar import PostedLease
 from explore_cluster.fleet.protocol.units import AttemptOutcome, Work
 from explore_cluster.fleet.protocol.workspace import Workspace
-from explore_cluster.fleet.slot.runner_pool import Runner, RunnerMessage
+from explore_cluster.fleet.slot.runner import Runner, RunnerMessage
 from explore_cluster.fleet.store import blobs
 from explore_cluster.fleet.store.connection import RETRY_SECONDS, ScriptReply, Store, StoreError
 
@@ -22,6 +22,7 @@ _RENEW_AFTER = 0.2
 _SUSPEND_AFTER = 0.8
 _FIRST_WAIT_FOR_ROOM_SECONDS = 0.004
 _LISTEN_SECONDS = 0.02
+_MEMORY_POLL_SECONDS = 0.04
 _SIDECAR_CHANNEL_SECONDS = 0.05
 
 
@@ -81,18 +82,21 @@ class GrantLease:
 
         `message` is what the runner has said already.
         """
-        began = self._counted_time()
+        began, memory_mib = self._counted_time(), self.work.needs.memory_mib
         while not isinstance(message, tuple):
             if message:
                 self._serve(message, runner)
             elif self._questions:
                 self._listen(runner)
             left = timeout - (self._counted_time() - began)
-            message = self.await_message(runner, 0 if self._questions else left)
-            if left <= 0 and not isinstance(message, tuple):
-                runner.close()
-                note = f"took longer than {timeout:g} s"
-                message = AttemptOutcome(status="timeout", note=note), b""
+            patience = min(left, _MEMORY_POLL_SECONDS) if memory_mib else left
+            message = self.await_message(runner, 0 if self._questions else patience)
+            if isinstance(message, tuple):
+                break
+            if left <= 0:
+                message = runner.kill_at_timeout(timeout), b""
+            elif memory_mib and (killed := runner.kill_if_over(memory_mib)):
+                message = killed, b""
         # The runner's own count would include the time for which a device was waiting.
         if self._sidecar_channel or not message[0].seconds:
             message[0].seconds = self._counted_time() - began

@@ -1,6 +1,5 @@
 """A slot: it begins a grant, keeps its lease while a runner does the work, and commits."""
 
-import contextlib
 import itertools
 import logging
 import secrets
@@ -13,7 +12,8 @@ from explore_cluster.fleet.protocol.messages import Assignment
 from explore_cluster.fleet.protocol.units import AttemptOutcome
 from explore_cluster.fleet.protocol.workspace import Workspace
 from explore_cluster.fleet.slot.lease import GrantEnded, GrantLease, SlotReply, call_as_slot
-from explore_cluster.fleet.slot.runner_pool import Runner, RunnerMessage, RunnerPool
+from explore_cluster.fleet.slot.runner import Runner, RunnerMessage
+from explore_cluster.fleet.slot.runner_pool import RunnerPool
 from explore_cluster.fleet.store.connection import Store, StoreError
 
 # A Celery task costs milliseconds. So when a unit was short and its task has only just begun, the
@@ -22,6 +22,7 @@ _SHORT_UNIT_SECONDS = 0.1
 _YOUNG_TASK_SECONDS = 1.0
 _LOAD_TIMEOUT_SECONDS = 600
 _MOST_FAILURES_NAMED = 5
+_SIGNAL_SPREAD_SECONDS = 0.3
 
 log = logging.getLogger(__name__)
 
@@ -41,12 +42,14 @@ class Slot:
         index: int,
         owns: Collection[str],
         slots: int = 1,
+        hides_gpus: bool = False,
     ) -> None:
         self._store, self._workspace, self._owns = store, workspace, frozenset(owns)
         self._node, self._incarnation, self._index = node, incarnation, index
-        self._runners = RunnerPool(workspace, node, index, slots)
+        self._runners = RunnerPool(workspace, node, index, slots, hides_gpus=hides_gpus)
         self._task_began, self._finished = 0.0, 0
         self._failures: list[str] = []
+        self._may_batch = False
         prefix = secrets.token_hex(6)
         self._claimants = (f"{prefix}{count}" for count in itertools.count())
 
@@ -73,16 +76,20 @@ class Slot:
         return GrantLease(self._store, reply, claimant, self._workspace) if reply.work else None
 
     def _carry_out(self, lease: GrantLease) -> GrantLease | None:
-        with contextlib.suppress(GrantEnded):  # If it has, the work below finds that out too.
-            while self._runners.is_exiting(lease.work.program):
+        key = self._runners.key_of(lease.work)
+        try:
+            while not self._runners.make_way(key):
                 lease.idle(0.01)
-        runner = self._runners.get(lease.work.program)
+        except GrantEnded:
+            self._runners.idle_gpus.give_up()
+            return self._surrender(lease)
+        runner = self._runners.get(key)
         if runner is None or (runner.pid is None and len(lease.payloads) > 1):
             return self._surrender(lease)
         if len(lease.payloads) > 1:
             return self._or_stop(lease, runner, lambda: self._run_batch(lease, runner))
         return self._or_stop(
-            lease, runner, lambda: self._commit(lease, *self._attempt(lease, runner))
+            lease, runner, lambda: self._commit(lease, runner, *self._attempt(lease, runner))
         )
 
     def _or_stop(
@@ -101,6 +108,7 @@ class Slot:
 
     def _surrender(self, lease: GrantLease) -> GrantLease | None:
         lease.send_grants()
+        self._runners.idle_gpus.keep_warm(lease.work.devices or ())
         call_as_slot(self._store, "surrender", **lease.names)
         return None
 
@@ -110,9 +118,8 @@ class Slot:
             loaded, pid = lease.await_outcome(runner, _LOAD_TIMEOUT_SECONDS)
             if loaded.status != "ok":
                 note = loaded.note if loaded.status == "crashed" else f"loading {loaded.note}"
-                return AttemptOutcome(
-                    status="crashed", retry=True, note=note, trace=loaded.trace
-                ), b""
+                failed = {"status": "crashed", "retry": True, "note": note, "seconds": 0}
+                return loaded.model_copy(update=failed), b""
             runner.pid, startup = int(pid), loaded.seconds
         owned = sorted(self._owns.intersection(lease.work.keys))
         runner.assign(Assignment(fence=int(lease.work.token), owned_keys=owned), lease.payloads[0])
@@ -124,7 +131,12 @@ class Slot:
         began, lengths = time.monotonic(), [len(payload) for payload in lease.payloads]
         until = began + batch.SECONDS
         self._runners.batch_buffer.wipe()
-        assignment = Assignment(fence=int(lease.work.token), batch=lengths, until=until)
+        assignment = Assignment(
+            fence=int(lease.work.token),
+            batch=lengths,
+            until=until,
+            marks_output=runner.output.has_printed,
+        )
         runner.assign(assignment, b"".join(lease.payloads))
         message = lease.await_message(runner, 2 * batch.SECONDS)
         while message is None and time.monotonic() < until:
@@ -154,14 +166,24 @@ class Slot:
                 return self._surrender(lease)
             seconds, body = results[index]
             outcome = AttemptOutcome(status="ok", seconds=seconds)
-        return self._commit(lease, outcome, body)
+        return self._commit(lease, runner, outcome, body)
 
-    def _commit(self, lease: GrantLease, outcome: AttemptOutcome, body: bytes) -> GrantLease | None:
+    def _commit(
+        self, lease: GrantLease, runner: Runner, outcome: AttemptOutcome, body: bytes
+    ) -> GrantLease | None:
+        if outcome.status == "crashed" and outcome.note.endswith("SIGTERM"):
+            # A batch system signals every process of a job that it ends. That is no fault of the
+            # unit's, so it costs no attempt.
+            lease.idle(_SIGNAL_SPREAD_SECONDS)
+            if self._workspace.leaving.exists():
+                return self._surrender(lease)
         if outcome.rerun:
             extra = {"unit": lease.work.unit, "note": outcome.note}
             log.warning("running a unit again on a new runner", extra=extra)
             return self._carry_out(lease)
         self._finished += 1
+        runner.annotate(outcome)
+        self._may_batch = runner.keep_output != "all"  # A batch's results have no output.
         if outcome.status != "ok":
             extra = {"unit": lease.work.unit, "status": outcome.status, "note": outcome.note}
             log.warning("a unit failed", extra=extra)
@@ -195,9 +217,13 @@ class Slot:
     ) -> tuple[SlotReply, GrantLease | None]:
         """End a grant whose units took `pace` seconds each, and perhaps claim the next."""
         claimant, age = next(self._claimants), time.monotonic() - self._task_began
-        if "narrow" in about or (age < _YOUNG_TASK_SECONDS and pace < _SHORT_UNIT_SECONDS):
+        # Celery would give the next unit to any slot, and a GPU's warm runner is in this one.
+        warm = lease.work.devices
+        if warm and "narrow" not in about:
+            self._runners.idle_gpus.keep_warm(warm)
+        if warm or "narrow" in about or (age < _YOUNG_TASK_SECONDS and pace < _SHORT_UNIT_SECONDS):
             about["next_claimant"] = claimant
-        if size := batch.size_after(pace):
+        if self._may_batch and (size := batch.size_after(pace)):
             about["batches"] = {lease.work.program: size}
         reply = call_as_slot(self._store, operation, body, **lease.names, node=self._node, **about)
         return reply, self._hold(reply, claimant)

@@ -7,6 +7,7 @@ from pydantic import BaseModel
 from pydantic_core import to_json
 
 from explore_cluster.fleet.protocol import batch
+from explore_cluster.fleet.protocol.resources import Resources
 from explore_cluster.fleet.protocol.units import Result, Unit
 from explore_cluster.fleet.store.blobs import Piece
 
@@ -23,17 +24,17 @@ class _BatchHeader(BaseModel):
     began: int
 
 
-def submissions(units: Mapping[int, Unit]) -> Iterator[Submission]:
+def submissions(units: Mapping[int, Unit], resources: Resources) -> Iterator[Submission]:
     """The byte strings and arguments of each call. Even an empty one states the plan's options."""
     part: list[tuple[int, Unit]] = []
     size = 0
     for entry in sorted(units.items(), key=lambda entry: -entry[1].priority):
         if len(part) >= _UNITS_A_CALL or size >= _BYTES_A_CALL:
-            yield _submission(part)
+            yield _submission(part, resources)
             part, size = [], 0
         part.append(entry)
         size += len(entry[1].payload)
-    yield _submission(part)
+    yield _submission(part, resources)
 
 
 def results_in(entry: Mapping[bytes, bytes]) -> Iterator[Result]:
@@ -62,19 +63,20 @@ def piece_in(entry: bytes, fields: Mapping[bytes, bytes]) -> Piece:
     return Piece.model_validate(named | {"entry": entry})
 
 
-def _submission(units: Sequence[tuple[int, Unit]]) -> Submission:
+def _submission(units: Sequence[tuple[int, Unit]], resources: Resources) -> Submission:
     content: list[bytes] = []
-    groups = defaultdict(list)
+    groups, usual = defaultdict(list), resources.needs().encoded()
     for index, (position, unit) in enumerate(units, 1):
+        needs = resources.needs(unit.resources).encoded() if unit.resources else usual
         batchable = batch.batchable(unit)
         about = {"position": position, "label": unit.label, "timeout": unit.timeout, "attempt": 1}
-        about |= {"queue": unit.queue, "keys": unit.keys, "batchable": batchable}
+        about |= {"queue": unit.queue, "keys": unit.keys, "batchable": batchable, "needs": needs}
         content += to_json(about), unit.payload.encode()
-        groups[unit.queue, tuple(unit.keys), batchable].append(index)
+        groups[unit.queue, needs, tuple(unit.keys), batchable].append(index)
     return content, {
         "positions": [str(position) for position, _ in units],
         "groups": [
-            {"queue": queue, "keys": keys, "batchable": batchable, "indices": indices}
-            for (queue, keys, batchable), indices in groups.items()
+            {"queue": queue, "needs": needs, "keys": keys, "batchable": batchable, "indices": at}
+            for (queue, needs, keys, batchable), at in groups.items()
         ],
     }

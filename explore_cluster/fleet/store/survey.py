@@ -3,15 +3,17 @@
 Nothing here decides where a unit runs. lua/routing.lua does, and this explains it to people.
 """
 
+import math
 import shlex
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Annotated, Literal
 
 from pydantic import BaseModel
 
 from explore_cluster.fleet.protocol.built_ins import built_ins
 from explore_cluster.fleet.protocol.program import Code
-from explore_cluster.fleet.protocol.units import FromLua, PlanOptions, Setback
+from explore_cluster.fleet.protocol.resources import ONE_SLOT, WHOLE_GPU, Needs, Offer
+from explore_cluster.fleet.protocol.units import FromLua, PlanOptions, Route, Setback
 from explore_cluster.fleet.store.address import Address
 from explore_cluster.fleet.store.connection import MEMORY_REMEDY, ScriptReply, Store
 
@@ -20,10 +22,11 @@ NodeState = Literal[
 ]
 ANY_QUEUE = "*"
 FULL_REASON = f"Redis is out of memory; {MEMORY_REMEDY}"
+_ONE_SLOT = " --slots 1"
 _WHERE = "in the experiment's folder or a copy of it"
 
 
-class NodeSpec(BaseModel):
+class NodeSpec(Offer):
     """What a node says of itself in every heartbeat."""
 
     name: str
@@ -31,7 +34,6 @@ class NodeSpec(BaseModel):
     host: str
     pid: int
     version: str
-    slots: int
     queues: list[str]
     owns: list[str]
     lease: int
@@ -44,11 +46,17 @@ class NodeSpec(BaseModel):
     """The programs that it will run."""
     refuses: dict[str, str]
     """For each program that it will not run, why."""
+    preparing: dict[str, str] = {}
+    """For each program whose data or environment it still needs, how that stands."""
+    exits_when_idle: bool = False
 
 
 class _NodeCondition(BaseModel):
     state: NodeState
     busy: int
+    """The slots that its grants take."""
+    memory_used_mib: int = 0
+    gpus_used: float = 0
     silent: int | None = None
     """Milliseconds since its last heartbeat."""
 
@@ -64,14 +72,17 @@ class Node(NodeSpec, _NodeCondition):
     def has_judged(self, program: str) -> bool:
         return program in self.accepts or program in self.refuses
 
-    def objection(self, program: str, queue: str) -> str | None:
+    def objection(self, program: str, queue: str, needs: Needs = ONE_SLOT) -> str | None:
         """Why the node takes no unit of this program from this queue."""
         if not self.working:
             return f"it is {self.state}"
         if not self.serves(queue):
             return f"it has not joined queue {queue}"
+        if shortfall := self.shortfall(needs):
+            return shortfall
         if program not in self.accepts:
-            return self.refuses.get(program, "it is still checking the run's code")
+            unfinished = self.preparing.get(program, "it is still checking the run's code")
+            return self.refuses.get(program, unfinished)
         return None
 
 
@@ -117,6 +128,8 @@ class BlockedReason(BaseModel):
     reason: str
     passing: bool = False
     """It will probably clear by itself in a moment."""
+    too_large: bool = False
+    """The unit needs more than any node of its queue has."""
 
 
 class Fleet(BaseModel):
@@ -134,7 +147,7 @@ class Fleet(BaseModel):
         return sum(n.slots for n in able if not queues or any(map(n.serves, queues)))
 
     def blocked_reason(
-        self, program: str, queue: str, keys: Sequence[str], join: str
+        self, program: str, queue: str, keys: Sequence[str], join: str, needs: Needs = ONE_SLOT
     ) -> BlockedReason | None:
         """What keeps a unit from every node, however long it waits. `join` starts a new node."""
         if self.memory.full:
@@ -151,21 +164,24 @@ class Fleet(BaseModel):
                     f"explore-cluster release {shlex.quote(key)}"
                 )
         serving = [n for n in self.nodes.values() if (n.name in pins if pins else n.serves(queue))]
-        objections = {node.name: node.objection(program, queue) for node in serving}
+        objections = {node.name: node.objection(program, queue, needs) for node in serving}
         if None in objections.values():
             return None
         if waits := [n.waiting for n in serving if n.waiting and n.state == "waiting"]:
             return BlockedReason(reason=waits[0])
+        fitting = [node for node in serving if not node.shortfall(needs)]
         passing = any(
             n.state == "starting" or (n.working and n.serves(queue) and program not in n.refuses)
-            for n in serving
+            for n in fitting
         )
+        join = _for_needs(join, needs)
         causes = "".join(f"; node {name}: {why}" for name, why in sorted(objections.items())[:4])
         if pins:
             ((name, key),) = pins.items()
             problem, remedy = f"{key} belongs to node {name}", self._revival(name, queue, join)
         else:
             problem = f"no node can run queue {queue}"
+            problem += "" if needs == ONE_SLOT else f" for a unit that needs {needs}"
             command = f"{join} --queue {shlex.quote(queue)} --name NAME"
             remedy = f"{_WHERE}, start one with: {command}"
         if device := built_ins().device_of(queue):
@@ -174,11 +190,15 @@ class Fleet(BaseModel):
                 f"on the {device.noun}'s machine, {verb} its node with: "
                 f"{join} {device.worker_option}"
             )
-        if any(node.state == "starting" for node in serving):
+        if any(n.state == "starting" or program in n.preparing.keys() - n.refuses for n in fitting):
             remedy = "give it a moment, or read its log"
         if drained := [n.name for n in serving if n.state.startswith("drain") and not n.leaving]:
             remedy = f"run: explore-cluster undrain {drained[0]}"
-        return BlockedReason(reason=f"{problem}{causes}; {remedy}", passing=passing)
+        return BlockedReason(
+            reason=f"{problem}{causes}; {remedy}",
+            passing=passing,
+            too_large=bool(serving and not fitting),
+        )
 
     def _revival(self, name: str, queue: str, join: str) -> str:
         """How to bring back a key's owner, with all the queues and keys that it had."""
@@ -191,11 +211,17 @@ class Fleet(BaseModel):
         return f"{_WHERE}, {verb} it with: {join} {' '.join(options)}"
 
 
+def _for_needs(join: str, needs: Needs) -> str:
+    """The `worker` command, for a node that is large enough."""
+    gpus = ",".join(map(str, range(math.ceil(needs.milli_gpus / WHOLE_GPU))))
+    return join.replace(_ONE_SLOT, f" --slots {needs.slots}" + (f" --gpus {gpus}" if gpus else ""))
+
+
 def join_command(address: Address, code: Code) -> str:
     """The start of a `worker` command for this code. A password must come from the environment."""
     server = "" if address.has_password else f" --redis {shlex.quote(address.url)}"
     allowed = "".join(f" --allow {name}" for name in code.plugins.values())
-    return f"explore-cluster worker{server} --slots 1{allowed}"
+    return f"explore-cluster worker{server}{_ONE_SLOT}{allowed}"
 
 
 def survey_fleet(store: Store) -> Fleet:
@@ -214,8 +240,14 @@ class Coordinator(BaseModel):
 
 class PlanInFleet(BaseModel):
     plan_options: PlanOptions
-    waiting: dict[str, int]
+    routes: dict[str, int]
     submitted: int
+
+    def waiting(self) -> Iterator[tuple[Route, int]]:
+        """How many units wait, by their queue and needs."""
+        for route, units in self.routes.items():
+            needs, _, queue = route.partition(" ")
+            yield Route(queue, needs=Needs.decoded(needs)), units
 
 
 class RunInFleet(BaseModel):
@@ -232,6 +264,9 @@ class UnitInFleet(BaseModel):
     label: str
     queue: str
     keys: Annotated[list[str], FromLua]
+    needs: str = ""
+    """For `Needs.decoded`."""
+    devices: list[str] = []
     attempt: int
     setbacks: list[Setback] = []
     node: str | None = None

@@ -13,6 +13,7 @@ from explore_cluster.base.plain import Malformed, kind_of
 from explore_cluster.base.plugins import PinnedModules, load_plugin
 from explore_cluster.fleet.protocol.built_ins import built_ins
 from explore_cluster.fleet.protocol.code import Bundle
+from explore_cluster.fleet.protocol.data import data_keyword
 from explore_cluster.fleet.protocol.handlers import trace_of
 from explore_cluster.kinds.arms.experiment import MAX_UNITS_AN_EPOCH, ArmsExperiment, Policy
 from explore_cluster.kinds.arms.items import GROUP_METHODS, Fields, Item
@@ -40,12 +41,14 @@ class Adapter:
         if missing := [name for name in GROUP_METHODS if present and name not in present]:
             has, lacks = " and ".join(present), " and ".join(missing)
             raise self._bad(f"it has {has} but not {lacks}; episode groups need all three")
-        self._require("list_seed_items", 0, ("epoch", "seed"))
+        self._require("list_seed_items", 0, ("epoch", "seed", *data_keyword()))
         if self.grouped:
             for name, arguments in zip(GROUP_METHODS, (2, 2, 1), strict=True):
-                self._require(name, arguments, (*_ITEM_CONTEXT, "execution_group_id"))
+                self._require(
+                    name, arguments, (*_ITEM_CONTEXT, *data_keyword(), "execution_group_id")
+                )
         else:
-            self._require("execute", 1, _ITEM_CONTEXT)
+            self._require("execute", 1, (*_ITEM_CONTEXT, *data_keyword()))
 
     def has(self, method: str) -> bool:
         return callable(getattr(self._own, method, None))
@@ -54,7 +57,9 @@ class Adapter:
         where = f"{self._name}.list_seed_items in epoch {epoch}"
         try:
             with self._modules.active():
-                return _read_seeds(Method(self._own.list_seed_items)(epoch=epoch, seed=seed))
+                return _read_seeds(
+                    Method(self._own.list_seed_items)(epoch=epoch, seed=seed, **data_keyword())
+                )
         except Malformed as error:
             raise RunFailure(f"{where} {error}") from None
         except (Exception, SystemExit) as error:

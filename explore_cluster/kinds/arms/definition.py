@@ -17,6 +17,7 @@ from explore_cluster.crews.selectors import Selector, make_selector
 from explore_cluster.fleet.client.run_lease import RunLease
 from explore_cluster.fleet.protocol.built_ins import built_ins
 from explore_cluster.fleet.protocol.code import gather
+from explore_cluster.fleet.protocol.units import Route
 from explore_cluster.kinds.arms.adapter import Adapter
 from explore_cluster.kinds.arms.catalog import Catalog, WatchedCatalog
 from explore_cluster.kinds.arms.experiment import RESUME_POLICY, ArmsExperiment, replicate_folder
@@ -67,7 +68,6 @@ class PreparedArms:
         self._definition = definition
         self._experiment = experiment = definition.experiment
         self.metering = _metering(experiment)
-        self.max_units_per_runner = experiment.max_units_per_runner
         code, built_in = experiment.code, built_ins().plugins.get(experiment.adapter)
         requirements = [*code.requirements, *(built_in.requirements if built_in else ())]
         self.bundle = gather(
@@ -90,9 +90,10 @@ class PreparedArms:
             elif arm.variant_catalog:
                 self._catalogs[key] = self._open_catalog(key, arm.variant_catalog, resumed)
 
-    def first_routes(self) -> set[tuple[str, tuple[str, ...]]]:
+    def first_routes(self) -> set[Route]:
         seeds = self._adapter.list_seeds(1, derived_seed(self._experiment.seed, 0, 1))
-        return {(seed.queue, seed.keys) for seed in seeds}
+        needs = self._experiment.resources.needs
+        return {Route(seed.queue, seed.keys, needs(seed.resources)) for seed in seeds}
 
     def waves(
         self, directory: RunDirectory, lease: RunLease, limiter: SpendLimiter

@@ -8,12 +8,11 @@ from pydantic import AfterValidator, Field, JsonValue
 from explore_cluster.base.files import as_file_name
 from explore_cluster.base.inputs import Options
 from explore_cluster.crews.options import CrewOptions
-from explore_cluster.fleet.protocol.program import MaxUnitsPerRunner
 from explore_cluster.fleet.protocol.units import PluginName
 from explore_cluster.kinds.arms.items import MAX_TIMEOUT_SECONDS
-from explore_cluster.kinds.source import CodeOptions
 from explore_cluster.models.table import FREE_FIELDS, Tables
 from explore_cluster.runs.caps import Caps, cap_fields
+from explore_cluster.runs.execution import ExecutionOptions
 from explore_cluster.runs.resume_policy import EXECUTION_FIELDS, ResumePolicy
 
 MAX_UNITS_AN_EPOCH = 1_000_000
@@ -86,7 +85,7 @@ class Arm(Options):
     """Caps for each replicate, like `budget_minutes`. The run goes on with its other arms."""
 
 
-class ArmsExperiment(Options):
+class ArmsExperiment(ExecutionOptions):
     name: str = Field(default="experiment", min_length=1, max_length=200)
     """What lists and reports call the run."""
 
@@ -111,8 +110,6 @@ class ArmsExperiment(Options):
     max_attempts: int = Field(default=3, ge=1, le=100)
     """Tries for an item whose error is retryable, or whose runner dies."""
 
-    max_units_per_runner: MaxUnitsPerRunner = None
-
     arms_together: bool = False
     """Run the arms of each replicate at the same time, and not one after another."""
 
@@ -124,9 +121,6 @@ class ArmsExperiment(Options):
 
     coverage_denominator: int | None = Field(default=None, ge=1)
     """How many families there are to cover, for reports."""
-
-    code: CodeOptions = CodeOptions()
-    """What nodes need besides the adapter's modules."""
 
     models: Tables = {}
     """What an adapter gets as `models`."""

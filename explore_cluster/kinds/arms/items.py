@@ -4,10 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
-from pydantic import JsonValue, TypeAdapter
+from pydantic import JsonValue, TypeAdapter, ValidationError
 from pydantic_core import to_json
 
+from explore_cluster.base.inputs import problems
 from explore_cluster.base.plain import Malformed, converted, kind_of, plain
+from explore_cluster.fleet.protocol.resources import Resources
 from explore_cluster.fleet.protocol.units import MAX_KEYS, MAX_NAME
 
 DEFAULT_FAMILY = "general"
@@ -49,6 +51,7 @@ class Item:
     timeout: float | None = None
     size: int = 0
     """Bytes, as JSON."""
+    resources: dict[str, float | None] | None = None
     compiled: bool = False
     """Whether it was compiled from a spec. If so, it does not get its family as a concurrency
     key."""
@@ -65,7 +68,9 @@ class Item:
             if (size := len(to_json(fields))) > MAX_ITEM_MIB * 2**20:
                 raise Malformed(f"the item is over the size limit of {MAX_ITEM_MIB} MiB")
             route = _queue(fields), _keys(fields)
-            return cls(fields, Identity.of(fields), *route, _timeout(fields), size)
+            return cls(
+                fields, Identity.of(fields), *route, _timeout(fields), size, _resources(fields)
+            )
         except Malformed as error:
             names = ("item_id", "family", "is_variant", "variant_spec", "seed_item_id")
             legible = {name: _legible(given.get(name)) for name in names}
@@ -136,3 +141,14 @@ def _timeout(fields: Fields) -> float | None:
     if isinstance(seconds, bool) or not isinstance(seconds, int | float) or seconds <= 0:
         raise Malformed(f"item.timeout_seconds must be a number above 0, not {seconds!r:.60}")
     return min(seconds, MAX_TIMEOUT_SECONDS)
+
+
+def _resources(fields: Fields) -> dict[str, float | None] | None:
+    """A field of this name that has none of our options is the adapter's own."""
+    given = fields.get("resources")
+    if not isinstance(given, dict) or given.keys().isdisjoint(Resources.model_fields):
+        return None
+    try:
+        return Resources.model_validate(given).model_dump(exclude_unset=True)
+    except ValidationError as error:
+        raise Malformed(f"item.resources: {problems(error)[0]}") from None

@@ -100,6 +100,8 @@ class UnitEntry(BaseModel):
     seconds: float = 0
     setbacks: list[Setback] = Field(default_factory=list)
     traceback: str | None = None
+    output: str | None = None
+    """The end of what the unit printed, if `keep_output` keeps it."""
 
 
 def warnings_of(entries: Iterable[UnitEntry]) -> list[str]:

@@ -65,7 +65,16 @@ class UnitBuilder:
             keys=sorted(keys),
             timeout=min(timeout, MAX_TIMEOUT_SECONDS),
             priority=draft.priority,
+            resources=self._resources(draft.members) if self._grouped else first.resources,
         )
+
+    def _resources(self, members: Sequence[Item]) -> dict[str, float | None] | None:
+        """A group's items run in turn, so it needs the most that any of them does."""
+        if not any(item.resources for item in members):
+            return None
+        usual = self._experiment.resources.model_dump()
+        asked = [usual | (item.resources or {}) for item in members]
+        return {name: max((each[name] for each in asked), key=lambda n: n or 0) for name in usual}
 
     def _group_id(self, epoch: int, name: str, repeats: Counter[str]) -> str:
         repeat = f":{repeats[name]}" if repeats[name] else ""
@@ -99,6 +108,7 @@ def _entry(unit: Unit, result: Result | None) -> UnitEntry:
         seconds=result.seconds,
         setbacks=result.setbacks,
         traceback=result.trace,
+        output=result.output,
     )
 
 
@@ -115,7 +125,7 @@ def _failure(job: ItemJob, result: Result) -> Record:
     identities = [Identity.of(member.item) for member in job.members]
     record = Record.of_error(
         identities[0],
-        kind,
+        "MemoryError" if result.out_of_memory else kind,
         result.note[:_MAX_NOTE] or "the runner's answer could not be read",
         execution_status=status,
         duration_minutes=result.seconds / 60,

@@ -11,6 +11,7 @@ from explore_cluster.base.inputs import suggest, validate
 from explore_cluster.base.plugins import load_plugin
 from explore_cluster.fleet.client.run_lease import RunLease
 from explore_cluster.fleet.protocol.code import Bundle, gather
+from explore_cluster.fleet.protocol.units import Route
 from explore_cluster.kinds.episodes.experiment import (
     DEFAULT_DRIVER,
     RESUME_POLICY,
@@ -24,10 +25,11 @@ from explore_cluster.kinds.episodes.kind import EPISODE_HANDLER
 from explore_cluster.kinds.episodes.library import SUFFIXES, Library
 from explore_cluster.kinds.episodes.options import Services
 from explore_cluster.kinds.episodes.track import EpisodesBoundary, EpisodesContext, EpisodesTrack
-from explore_cluster.kinds.source import CodeOptions, Source, read_source
+from explore_cluster.kinds.source import Source, read_source
 from explore_cluster.models.metering import check_prices, for_program
 from explore_cluster.models.table import Script
 from explore_cluster.runs.caps import Caps
+from explore_cluster.runs.execution import CodeOptions
 from explore_cluster.runs.launch import Metering
 from explore_cluster.runs.registry import KindName
 from explore_cluster.runs.spend.limiter import SpendLimiter
@@ -74,7 +76,6 @@ class PreparedEpisodes:
         tables = experiment.called_models
         check_prices(tables, [experiment.spend, Caps(max_cost_usd=experiment.episode.max_cost_usd)])
         self.metering = Metering(experiment.spend, on_nodes=for_program(tables))
-        self.max_units_per_runner = experiment.max_units_per_runner
         self.bundle = gather_robot_code(
             folder, experiment.robot, experiment.services, experiment.tasks, experiment.code
         )
@@ -89,8 +90,9 @@ class PreparedEpisodes:
         }
         self._context = EpisodesContext(experiment, digest, recordings, definition.on_boundary)
 
-    def first_routes(self) -> set[tuple[str, tuple[str, ...]]]:
-        return {route_of(self._context.experiment.robot)}
+    def first_routes(self) -> set[Route]:
+        experiment = self._context.experiment
+        return {Route(*route_of(experiment.robot), experiment.resources.needs())}
 
     def waves(
         self, directory: RunDirectory, lease: RunLease, limiter: SpendLimiter

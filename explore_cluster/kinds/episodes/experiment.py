@@ -6,12 +6,11 @@ from typing import Annotated, Self, TypeVar
 from pydantic import AfterValidator, Field, JsonValue, StringConstraints, model_validator
 
 from explore_cluster.base.inputs import Options, suggest
-from explore_cluster.fleet.protocol.program import MaxUnitsPerRunner
 from explore_cluster.kinds.episodes.library import Part
 from explore_cluster.kinds.episodes.options import MODEL_ROLES, EpisodeOptions, Services
-from explore_cluster.kinds.source import CodeOptions
 from explore_cluster.models.table import FREE_FIELDS, Script, Tables
 from explore_cluster.runs.caps import Caps, cap_fields
+from explore_cluster.runs.execution import ExecutionOptions
 from explore_cluster.runs.resume_policy import EXECUTION_FIELDS, ResumePolicy
 
 MAX_EPISODES = 100_000
@@ -80,7 +79,7 @@ class LibraryTable(Options):
     """If given, a library with other content is refused."""
 
 
-class EpisodesExperiment(Options):
+class EpisodesExperiment(ExecutionOptions):
     name: str = Field(default="episodes", min_length=1, max_length=200)
     """What lists and reports call the run."""
 
@@ -99,8 +98,6 @@ class EpisodesExperiment(Options):
 
     max_attempts: int = Field(default=3, ge=1, le=100)
     """Tries for an episode whose infrastructure fails."""
-
-    max_units_per_runner: MaxUnitsPerRunner = None
 
     robot: RobotTable = RobotTable()
     """A simulator, or a physical robot."""
@@ -122,9 +119,6 @@ class EpisodesExperiment(Options):
 
     spend: Caps = Caps()
     """Caps for the whole run."""
-
-    code: CodeOptions = CodeOptions()
-    """What nodes need besides the plug-ins' modules."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -8,6 +8,7 @@ from explore_cluster.base.errors import InputError
 from explore_cluster.base.inputs import validate
 from explore_cluster.fleet.client.run_lease import RunLease
 from explore_cluster.fleet.protocol.code import gather
+from explore_cluster.fleet.protocol.units import Route
 from explore_cluster.kinds.search import proposer_code, resume_policy, seeds
 from explore_cluster.kinds.search.baseline import BaselineTrack
 from explore_cluster.kinds.search.experiment import SearchExperiment
@@ -108,7 +109,6 @@ class PreparedSearch:
         experiment, scoring = definition.experiment, definition.grid.scoring
         self.handler, self.settings, self.bundle = scoring.handler, scoring.settings, scoring.bundle
         self.traits: Fields = {}
-        self.max_units_per_runner = experiment.max_units_per_runner
         self._bounds = seeds.bounds_of(experiment, definition.seed, scoring.program)
         self._proposer = self._set_up_proposer()
         own = {name: experiment.models[name] for name in self._proposers_models()}
@@ -119,8 +119,10 @@ class PreparedSearch:
             on_coordinator=for_program(own),
         )
 
-    def first_routes(self) -> set[tuple[str, tuple[str, ...]]]:
-        return {(self._definition.grid.scoring.queue, ())}
+    def first_routes(self) -> set[Route]:
+        return {
+            Route(self._definition.grid.scoring.queue, needs=self._experiment.resources.needs())
+        }
 
     def waves(
         self, directory: RunDirectory, lease: RunLease, limiter: SpendLimiter

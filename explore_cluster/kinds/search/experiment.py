@@ -6,14 +6,13 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, JsonValue, StringConstraints, model_validator
 
 from explore_cluster.base.inputs import Options, suggest
-from explore_cluster.fleet.protocol.program import MaxUnitsPerRunner
 from explore_cluster.fleet.protocol.units import PluginName
 from explore_cluster.kinds.episodes.experiment import RobotTable
 from explore_cluster.kinds.episodes.options import MODEL_ROLES, EpisodeOptions, Services
 from explore_cluster.kinds.search.scoring.cells import ScorerOptions
-from explore_cluster.kinds.source import CodeOptions
 from explore_cluster.models.table import Tables
 from explore_cluster.runs.caps import Caps
+from explore_cluster.runs.execution import ExecutionOptions
 
 MAX_IN_FLIGHT = 64
 MAX_FINALISTS = 64
@@ -180,7 +179,7 @@ class Gate(Options):
         return self
 
 
-class SearchExperiment(Options):
+class SearchExperiment(ExecutionOptions):
     name: str = Field(default="search", min_length=1, max_length=200)
     """What lists and reports call the run."""
 
@@ -240,8 +239,6 @@ class SearchExperiment(Options):
     max_attempts: int = Field(default=3, ge=1, le=100)
     """Tries for a cell or a command that the infrastructure fails."""
 
-    max_units_per_runner: MaxUnitsPerRunner = None
-
     openevolve_config: Text | None = None
     """An OpenEvolve YAML file, which fills in what this file leaves out."""
 
@@ -250,9 +247,6 @@ class SearchExperiment(Options):
 
     proposer: Proposer | None = None
     """Where new trees come from. `iterations` above 0 need this table or `[models.main]`."""
-
-    code: CodeOptions = CodeOptions()
-    """What nodes need besides the plug-ins' modules."""
 
     models: Tables = {}
     """What the proposer and the scorer may call, by name."""

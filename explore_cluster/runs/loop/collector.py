@@ -9,6 +9,7 @@ from explore_cluster.fleet.protocol.units import Result
 from explore_cluster.runs.loop.track_driver import STREAM_START, PendingEpoch, TrackDriver
 from explore_cluster.runs.storage.artifacts import Artifacts
 from explore_cluster.runs.storage.directory import RunDirectory
+from explore_cluster.runs.storage.nodes import NodeLog
 from explore_cluster.runs.tracks import RunFailure
 
 log = logging.getLogger(__name__)
@@ -20,7 +21,7 @@ class Collector:
     def __init__(self, directory: RunDirectory, lease: RunLease) -> None:
         self._lease, self._artifacts = lease, Artifacts(directory)
         self._rejected: set[tuple[str, int]] = set()
-        self._resubmit = False
+        self._resubmit, self._nodes = False, NodeLog(directory)
         self._freed: dict[str, bytes] = {}
         """For each plan, the cursor up to which Redis has been told to forget its results."""
 
@@ -40,6 +41,8 @@ class Collector:
         for plan, result in results:
             driver, pending = pending_epochs[plan]
             pending.cursor = cursors[plan]
+            if result.software:
+                self._nodes.note(result.node, result.software)
             if not result.files or self._has_files(pending, result):
                 driver.accept(pending, result)
             else:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
 
 from explore_cluster.fleet.client.run_lease import RunLease
+from explore_cluster.fleet.protocol.resources import Needs
 from explore_cluster.fleet.store.survey import BlockedReason, Fleet
 from explore_cluster.runs.spend.limiter import SpendLimiter
 from explore_cluster.runs.storage.directory import RunDirectory
@@ -54,4 +55,14 @@ def pinned_outside(
                 reason=f"{key} belongs to node {owner}, which is not in the crew; drain a member "
                 "so that the crew is rebuilt, or run the arm without a crew"
             )
+    return None
+
+
+def too_large_for(fleet: Fleet, crew: Collection[str], needs: Needs) -> BlockedReason | None:
+    members = [fleet.nodes[name] for name in crew if name in fleet.nodes]
+    if members and all(node.shortfall(needs) for node in members):
+        return BlockedReason(
+            reason=f"no node of the crew has room for a unit that needs {needs}; put that in "
+            "[resources], so that only such nodes are chosen"
+        )
     return None

@@ -6,12 +6,15 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 
 from explore_cluster.fleet.client.run_lease import RunLease
+from explore_cluster.fleet.local.cluster import too_small
+from explore_cluster.fleet.protocol.units import Route
 from explore_cluster.fleet.store.survey import FULL_REASON, BlockedReason, Fleet, join_command
 from explore_cluster.runs.caps import Spend
 from explore_cluster.runs.clock import Clock
-from explore_cluster.runs.loop.crews import CrewAssignment, Crews, pinned_outside
+from explore_cluster.runs.loop.crews import CrewAssignment, Crews, pinned_outside, too_large_for
 from explore_cluster.runs.loop.track_driver import TrackDriver
 from explore_cluster.runs.progress import Progress, TrackProgress
+from explore_cluster.runs.tracks import RunFailure
 
 _SURVEY_SECONDS = 0.5
 _STRANDED_SURVEY_SECONDS = 0.05
@@ -33,7 +36,11 @@ class FleetWatcher:
         spend: Callable[[], Spend],
         on_progress: Callable[[Progress], None],
         crews: Crews | None = None,
+        *,
+        expects_nodes: bool = True,
     ) -> None:
+        """Without `expects_nodes`, a unit that fits no present node fails the run."""
+        self._expects_nodes = expects_nodes
         self._name, self._waves, self._lease, self._clock = name, waves, lease, clock
         self._spend, self._on_progress = spend, on_progress
         self._join = join_command(lease.store.address, lease.program.code)
@@ -75,7 +82,7 @@ class FleetWatcher:
         fleet, program = self._lease.survey(), self._lease.program_name
         special = {*fleet.owners, *fleet.quarantine}
         routes = {driver: set(driver.routes(special)) for driver in self._wave}
-        queues = {queue for each in routes.values() for queue, _ in each}
+        queues = {route.queue for each in routes.values() for route in each}
         self._queues |= queues
         self.slots = fleet.slots_for(program, self._queues) or self.slots
         self._fleet_size, self.memory_is_short = len(fleet.nodes), fleet.memory.nearly_full
@@ -83,9 +90,11 @@ class FleetWatcher:
         self._stranded, reasons = set(), dict[str, None]()
         patient = time.monotonic() - self._last_unblocked < _PASSING_SECONDS
         for driver in self._wave:
-            found = [self._blocked_reason(fleet, driver, *route) for route in routes[driver]]
+            found = [self._blocked_reason(fleet, driver, route) for route in routes[driver]]
             if found and all(found):
                 self._stranded.add(driver.track.folder)
+                if not self._expects_nodes and all(each and each.too_large for each in found):
+                    raise RunFailure(_too_large(fleet, routes[driver].pop()))
             reasons |= {
                 each.reason: None for each in found if each and not (each.passing and patient)
             }
@@ -134,13 +143,14 @@ class FleetWatcher:
             self._crew_slots[share] = sum(n.slots for n in fleet.nodes.values() if n.name in crew)
 
     def _blocked_reason(
-        self, fleet: Fleet, driver: TrackDriver, queue: str, keys: Sequence[str]
+        self, fleet: Fleet, driver: TrackDriver, route: Route
     ) -> BlockedReason | None:
-        found = fleet.blocked_reason(self._lease.program_name, queue, keys, self._join)
+        queue, keys, needs = route
+        found = fleet.blocked_reason(self._lease.program_name, queue, keys, self._join, needs)
         if assignment := self._assignments.get(driver.track.plan_options.share):
-            return (
-                found or assignment.blocked_reason or pinned_outside(fleet, assignment.crew, keys)
-            )
+            crew = assignment.crew
+            found = found or assignment.blocked_reason or pinned_outside(fleet, crew, keys)
+            return found or too_large_for(fleet, crew, needs)
         return found
 
     def _progress(self, driver: TrackDriver) -> TrackProgress:
@@ -165,3 +175,8 @@ class FleetWatcher:
                 log.warning("Waiting: %s", reason)
         self._told = set(reasons)
         return reasons
+
+
+def _too_large(fleet: Fleet, route: Route) -> str:
+    largest = max(fleet.nodes.values(), key=lambda node: (len(node.gpus), node.slots))
+    return too_small(largest.shortfall(route.needs) or f"a unit needs {route.needs}")

@@ -5,13 +5,15 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from explore_cluster.fleet.client.run_lease import RunLease
-from explore_cluster.fleet.protocol.units import Result, Unit
+from explore_cluster.fleet.protocol.units import Result, Route, Unit
 from explore_cluster.runs.caps import SPEND_EXHAUSTED
 from explore_cluster.runs.clock import Clock
 from explore_cluster.runs.progress import TrackProgress
 from explore_cluster.runs.storage.history import History
-from explore_cluster.runs.tracks import Checkpoint, EpochResults, Plan, Stop, Track
+from explore_cluster.runs.tracks import Checkpoint, EpochResults, Plan, RunFailure, Stop, Track
 
+# The script looks at each kind of need for each grant, so their number must stay small.
+MAX_NEEDS_AN_EPOCH = 256
 STREAM_START = b"0"
 _CAPPED = Stop(reason=SPEND_EXHAUSTED)
 
@@ -43,9 +45,10 @@ class TrackDriver:
         lease: RunLease,
         clock: Clock,
         capped: Callable[[], object],
+        before_submit: Callable[[Plan], None] = lambda _: None,
     ) -> None:
         """`capped` says whether a spend cap has stopped the track."""
-        self._capped = capped
+        self._capped, self._before_submit = capped, before_submit
         self.track, self._history, self._lease, self._clock = track, history, lease, clock
         self._checkpoint = history.recover()
         self.pending_epochs = deque(
@@ -94,6 +97,7 @@ class TrackDriver:
                 self.stop = plan
                 self._save(self._checkpoint)
             else:
+                _check_needs(plan)
                 self.pending_epochs.append(self._pending_epoch(plan, self._history.save_plan(plan)))
                 self.submit(self.pending_epochs[-1])
 
@@ -101,6 +105,10 @@ class TrackDriver:
         """Give Redis the units that have no result. Doing it again is harmless."""
         plan_options, epoch = self.track.plan_options, pending.plan.epoch
         own = {"label": plan_options.label | {"epoch": epoch}, "always_starts": epoch == 1}
+        own["asks_for_gpus"] = bool(self._lease.program.resources.gpus) or any(
+            unit.resources and unit.resources.get("gpus") for unit in pending.plan.units
+        )
+        self._before_submit(pending.plan)
         pending.cursor = STREAM_START
         plan_options, closed = plan_options.model_copy(update=own), self._is_due
         if pending.plan.files:  # They belong to the plan, and must be there before its units.
@@ -143,14 +151,20 @@ class TrackDriver:
         self.track.announce(folded)
         return pending
 
-    def routes(self, special: set[str]) -> Iterator[tuple[str, tuple[str, ...]]]:
+    def routes(self, special: set[str]) -> Iterator[Route]:
         """The queue of each unfinished unit, and those of its keys that are `special`."""
+        resources = self._lease.program.resources
+        usual = resources.needs()
         for pending in self.pending_epochs:
-            for unit in pending.unfinished().values():
-                yield (
+            distinct = {
+                (
                     unit.queue,
                     tuple(key for key in unit.keys if key in special) if special else (),
+                    resources.needs(unit.resources) if unit.resources else usual,
                 )
+                for unit in pending.unfinished().values()
+            }
+            yield from map(Route._make, distinct)
 
     def progress(self) -> TrackProgress:
         oldest = self.pending_epochs[0] if self.pending_epochs else None
@@ -184,3 +198,12 @@ class TrackDriver:
             update={"stop": self.stop, "finished": self.finished}
         )
         self._history.write_checkpoint(self._checkpoint)
+
+
+def _check_needs(plan: Plan) -> None:
+    distinct = {tuple(sorted(unit.resources.items())) for unit in plan.units if unit.resources}
+    if len(distinct) > MAX_NEEDS_AN_EPOCH:
+        raise RunFailure(
+            f"the items of epoch {plan.epoch} ask for {len(distinct):,} different resources, and "
+            f"the limit is {MAX_NEEDS_AN_EPOCH}; round them, such as to whole GiB"
+        )

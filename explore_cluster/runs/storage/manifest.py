@@ -56,6 +56,8 @@ class Manifest(BaseModel):
     experiment_sha256: str
     traits: Fields
     """What the user's code, and not the experiment file, decides about the run."""
+    data: dict[str, str] = {}
+    """For each data set, its hash, or its path if it is on the nodes."""
     code: Code
     code_sha256: str
     code_changes: list[CodeChange] = []

@@ -1,6 +1,7 @@
 """The Lua scripts under any order of events, against a model that knows only what they replied."""
 
 import itertools
+import math
 import random
 from collections import Counter
 
@@ -14,12 +15,20 @@ from tests.support.scripts import Scripts, batch_results
 RUNS = ["one", "two"]
 OWNED = "robot"
 HOUR = 3600  # Leases are hours long, so that one ends only when the model moves the clock.
-NODES = {"a": {"slots": 2, "lease": HOUR}, "b": {"slots": 2, "lease": 3 * HOUR, "owns": [OWNED]}}
+NODES = {
+    "a": {"slots": 2, "memory_mib": 100, "gpus": ["0"], "lease": HOUR},
+    "b": {"slots": 3, "memory_mib": 100, "gpus": ["0", "1"], "lease": 3 * HOUR, "owns": [OWNED]},
+}
+RESOURCES = [
+    *({"cpus": 2}, {"cpus": 3}, {"memory_mib": 60}, {"memory_mib": 40}, {"gpus": 1}, {"gpus": 2}),
+    *({"gpus": 0.5}, {"gpus": 0.75}, {"cpus": 2, "memory_mib": 50, "gpus": 0.5}),
+]
 KEYS = ["x", "y", "z", OWNED]
 ATTEMPTS = 2
 HARD_CASES = [
     *("duplicate delivery", "expired", "late commit", "claimed in a commit", "quarantined"),
     *("failed during a resume", "flushed under running work", "batch", "narrowed", "refused"),
+    *("shared a GPU", "had two GPUs", "held a node"),
 ]
 
 
@@ -28,6 +37,7 @@ class FleetMachine:
         self.redis, self.scripts, self.rng = server.client, Scripts(server, HOUR), rng
         self.seen = Counter()
         self.keys = {}  # unit -> its keys
+        self.resources = {}  # unit -> its own, or None
         self.sent = []  # every grant ever made; any may be delivered at any time
         self.last_token = 0
         self.begun = set()  # tokens
@@ -102,8 +112,12 @@ class FleetMachine:
             for unit, keys in wanted.items()
             if run_of(unit) == run and unit not in self.collected
         }
+        for unit in sorted(wanted.keys() - self.keys.keys()):
+            plain = len(fresh) > 4 or self.rng.random() < 0.5
+            self.resources[unit] = None if plain else self.rng.choice(RESOURCES)
+        resources = {n: self.resources[f"{run}.plan:{n}"] for n in units}
         self.resuming.discard(run)
-        reply = self.scripts.submit(run, units, max_attempts=ATTEMPTS)
+        reply = self.scripts.submit(run, units, resources=resources, max_attempts=ATTEMPTS)
         assert (reply.refused == "full") == (self.full and more)
         self.seen["refused"] += reply.refused == "full"
         if not reply.refused:
@@ -228,6 +242,25 @@ class FleetMachine:
         assert all(busy[node] <= about["slots"] for node, about in NODES.items())
         assert all(g.node == "b" for g in self.live.values() if OWNED in self.keys[g.unit])
 
+    def no_slot_device_or_memory_is_granted_twice(self):
+        running, fleet = survey_work(self.scripts.store).running, survey_fleet(self.scripts.store)
+        for name, about in NODES.items():
+            slots, memory, by_gpu = 0, 0, Counter()
+            for unit in (unit for unit, grant in running.items() if grant.node == name):
+                asked, devices = self.resources[unit] or {}, running[unit].devices
+                slots, memory = slots + asked.get("cpus", 1), memory + asked.get("memory_mib", 0)
+                assert len(set(devices)) == math.ceil(asked.get("gpus", 0))
+                self.seen["shared a GPU"] += any(by_gpu[gpu] for gpu in devices)
+                self.seen["had two GPUs"] += len(devices) == 2
+                by_gpu.update(dict.fromkeys(devices, min(1, asked.get("gpus", 0))))
+            assert slots <= about["slots"]
+            assert memory <= about["memory_mib"]
+            assert all(gpu in about["gpus"] and share <= 1 for gpu, share in by_gpu.items())
+            if node := fleet.nodes.get(name):
+                counted = node.busy, node.memory_used_mib, node.gpus_used
+                assert counted == (slots, memory, sum(by_gpu.values()))
+            self.seen["held a node"] += self.redis.hexists(f"xc:node:{name}", "held_for")
+
     def each_finished_unit_has_the_one_result_that_was_accepted(self):
         results = [
             (f"{run}.plan:{result.position}", result.body.decode())
@@ -274,6 +307,7 @@ def test_no_order_of_events_shares_a_key_or_counts_a_unit_twice(server, seed):
         machine.step()
         machine.no_two_units_share_a_key()
         machine.grants_keep_to_slots_and_owners()
+        machine.no_slot_device_or_memory_is_granted_twice()
         if step % 50 == 0:
             machine.each_finished_unit_has_the_one_result_that_was_accepted()
 

@@ -4,10 +4,11 @@ import math
 
 from pydantic import BaseModel
 
-from explore_cluster.base.inputs import Options, validate
+from explore_cluster.base.inputs import validate
 from explore_cluster.fleet.protocol.code import gather
-from explore_cluster.fleet.protocol.units import PlanOptions, Unit
+from explore_cluster.fleet.protocol.units import PlanOptions, Route, Unit
 from explore_cluster.kinds.source import read_source
+from explore_cluster.runs.execution import ExecutionOptions
 from explore_cluster.runs.launch import Metering
 from explore_cluster.runs.resume_policy import ResumePolicy
 from explore_cluster.runs.tracks import Folded, Plan, Stop
@@ -17,7 +18,7 @@ from .kind import HANDLER
 FOLDER = "squares"
 
 
-class SquaresFile(Options):
+class SquaresFile(ExecutionOptions):
     numbers: list[int]
     offset: int = 0
 
@@ -37,12 +38,11 @@ class Squares:
     kind = name = FOLDER
     resume_policy, longest_minutes = ResumePolicy(), math.inf
     handler, settings, traits, metering = HANDLER, "{}", {}, Metering()
-    max_units_per_runner = None
 
     def __init__(self, source, overrides=()):
-        origin, folder, fields = read_source(source, overrides)
+        origin, self.folder, fields = read_source(source, overrides)
         self.experiment = validate(SquaresFile, fields, origin)
-        self.fields, self.bundle = self.experiment.model_dump(), gather(folder, {}, [], [])
+        self.fields, self.bundle = self.experiment.model_dump(), gather(self.folder, {}, [], [])
 
     def changed_code(self, directory, stored):
         return []
@@ -51,7 +51,7 @@ class Squares:
         return self
 
     def first_routes(self):
-        return {("default", ())}
+        return {Route("default")}
 
     def waves(self, directory, lease, limiter):
         return [[SquaresTrack(self.experiment, lease.program.run)]]

@@ -10,6 +10,7 @@ from explore_cluster.base.files import inside
 from explore_cluster.base.methods import Method
 from explore_cluster.base.plain import Malformed
 from explore_cluster.fleet.protocol import sandboxing
+from explore_cluster.fleet.protocol.data import data_keyword
 from explore_cluster.fleet.protocol.handlers import Attempt, HandlerContext
 from explore_cluster.fleet.protocol.units import AttemptOutcome
 from explore_cluster.kinds.arms.items import JOB, Identity
@@ -28,7 +29,7 @@ class AdapterHandler:
         adapter = context.plugin("adapter")(**json.loads(context.program.settings))
         self._method = functools.cache(lambda name: Method(getattr(adapter, name)))
         self._context, self._roots = context, dict[str, Path]()
-        self._unsandboxed = sandboxing.is_turned_off()
+        self._unsandboxed, self._data = sandboxing.is_turned_off(), data_keyword()
         self._tables = tables_of(context.program)
         if any(model.endpoint for model in context.program.models.values()):
             # This takes a second, which belongs to start-up and not to the first item or arm.
@@ -46,6 +47,7 @@ class AdapterHandler:
             "branch_id": self._branch,
             "fence": attempt.fence,
             "models": models,
+            **self._data,
         }
         calls = AdapterCalls(self._method, job, attempt, keywords, sent=self._context.sent)
         records = calls.execute(job.members[0]) if job.group is None else EpisodeGroup(calls).run()

@@ -21,9 +21,9 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import cast
 
+from explore_cluster.base.child import Child
 from explore_cluster.base.frames import Channel, Frame
 from explore_cluster.fleet.protocol.sandboxing import MODE_VARIABLE, SCRATCH_VARIABLE, Mode
-from explore_cluster.fleet.runner.child import Child
 from explore_workers.kernel import environment, modes
 from explore_workers.kernel.errors import Cause, KernelDied, SandboxError
 from explore_workers.kernel.inside.linux import TMPDIR_DESCRIPTOR

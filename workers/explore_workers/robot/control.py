@@ -6,8 +6,8 @@ import socket
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Self, cast
 
+from explore_cluster.base.child import Child, module_command
 from explore_cluster.fleet.protocol.settings import child_environment
-from explore_cluster.fleet.runner.child import Child, module_command
 from explore_cluster.kinds.episodes.names import Privilege
 from explore_workers.robot.client import Robot
 from explore_workers.robot.errors import BadSetup, RobotFault

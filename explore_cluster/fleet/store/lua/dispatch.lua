@@ -22,7 +22,12 @@ local function obstacle(subqueue, group)
         return SPLIT, false
       end
       pin = load_node(owner)
-      if not (pin and has_room(pin) and can_run(pin, subqueue)) then
+      if not (pin and can_run(pin, subqueue)) then
+        return key, false
+      elseif not has_room_for(pin, subqueue) then
+        if subqueue.needs ~= ONE_SLOT and not held_for(pin) then
+          hold(pin, subqueue)
+        end
         return key, false
       end
     end
@@ -53,9 +58,7 @@ local function precedes(one, other)
 end
 
 local function node_for(subqueue, caller)
-  if not (is_open(subqueue.plan) and is_below_limits(subqueue.plan)) then
-    return nil
-  elseif caller and takes_now(caller, subqueue) then
+  if caller and takes_now(caller, subqueue) then
     return caller
   elseif runs_to_dispatch[subqueue.plan.run.id] and not subqueue.has_no_node then
     local node = idlest_node(subqueue)
@@ -64,16 +67,65 @@ local function node_for(subqueue, caller)
   end
 end
 
+-- Returns the fairest subqueue that a node can take now, and that node. Then the subqueues of
+-- wide units that found no room, and for which no node is held yet.
 local function fairest_match(caller)
-  local best, best_node
+  local best, best_node, crowded_out = nil, nil, {}
   for _, id in ipairs(call("SMEMBERS", "xc:active")) do
     local subqueue = load_subqueue(id)
-    local node = node_for(subqueue, caller)
-    if node and (not best or precedes(subqueue, best)) then
-      best, best_node = subqueue, node
+    if is_open(subqueue.plan) and is_below_limits(subqueue.plan) then
+      local node = node_for(subqueue, caller)
+      if node and (not best or precedes(subqueue, best)) then
+        best, best_node = subqueue, node
+      elseif not node and subqueue.needs ~= ONE_SLOT then
+        local held = held_node(subqueue)
+        if not (held and can_run(held, subqueue)) then
+          table.insert(crowded_out, subqueue)
+        elseif number(held.held_until) - now < held.spec.lease * SILENCE then
+          hold(held, subqueue)
+        end
+      end
     end
   end
-  return best, best_node
+  return best, best_node, crowded_out
+end
+
+-- Before a unit of `subqueue` goes to a node ahead of wider units whose turn it is, holds that
+-- node for the fairest of those. Returns whether it did.
+local function hold_for_wider(node, subqueue, crowded_out)
+  local fairest = subqueue
+  for _, wide in ipairs(held_for(node) and {} or crowded_out) do
+    local wanted = can_run(node, wide) and penalty(node, wide) <= least_penalty(wide)
+    if wanted and precedes(wide, fairest) then
+      fairest = wide
+    end
+  end
+  if fairest ~= subqueue then
+    hold(node, fairest)
+  end
+  return fairest ~= subqueue
+end
+
+-- Grants the subqueue's oldest ready group its next unit, or else blocks that group on a key.
+local function grant_or_block(subqueue, node, caller, claimant)
+  local group = load_group(subqueue.plan.id, head(subqueue)[1])
+  local woken_for = group.blocker
+  release_hold(subqueue)
+  local key, contended, pin = obstacle(subqueue, group)
+  if key then
+    if contended then
+      count_conflict(subqueue.plan, group)
+    end
+    block(subqueue, group, key)
+    if woken_for and woken_for ~= key then
+      wake_in_subqueue(woken_for, subqueue)
+    end
+  else
+    node = pin or node
+    local taker = node == caller and not reply.work and claimant or nil
+    local batch = taker and args.batches and args.batches[subqueue.plan.run.program]
+    grant(subqueue.plan, dequeue(subqueue, group, batch), node, taker)
+  end
 end
 
 -- Grants all that can be granted. `caller` is the caller's node, whose slots may have come free.
@@ -82,32 +134,17 @@ local function dispatch(caller, claimant)
   if is_quiet() then
     return
   end
-  for _, key in ipairs(caller and has_room(caller) and caller.spec.owns or {}) do
+  for _, key in ipairs(caller and free_slots(caller) > 0 and caller.spec.owns or {}) do
     if call("HEXISTS", "xc:holders", key) == 0 then
       wake(key)
     end
   end
   for _ = 1, STEPS do
-    local subqueue, node = fairest_match(caller)
+    local subqueue, node, crowded_out = fairest_match(caller)
     if not subqueue then
       return
-    end
-    local group = load_group(subqueue.plan.id, head(subqueue)[1])
-    local woken_for = group.blocker
-    local key, contended, pin = obstacle(subqueue, group)
-    if key then
-      if contended then
-        count_conflict(subqueue.plan, group)
-      end
-      block(subqueue, group, key)
-      if woken_for and woken_for ~= key then
-        wake_in_subqueue(woken_for, subqueue)
-      end
-    else
-      node = pin or node
-      local taker = node == caller and not reply.work and claimant or nil
-      local batch = taker and args.batches and args.batches[subqueue.plan.run.program]
-      grant(subqueue.plan, dequeue(subqueue, group, batch), node, taker)
+    elseif not hold_for_wider(node, subqueue, crowded_out) then
+      grant_or_block(subqueue, node, caller, claimant)
     end
   end
   reply.more = true

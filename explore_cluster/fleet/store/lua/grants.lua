@@ -12,7 +12,7 @@ local function next_tokens(count)
   return string.format("%.0f", first)
 end
 
-local function count_running(plan, node, change)
+local function count_running(plan, unit, node, change)
   add(plan, "running", change)
   add(plan.run, "running", change)
   local share = "running:" .. plan.options.share
@@ -23,7 +23,10 @@ local function count_running(plan, node, change)
     local left = add(plan.run, "confined:" .. node.name, change)
     set(plan.run, "share_on:" .. node.name, left > 0 and plan.options.share)
   end
-  node.busy = node.busy + change
+  count_resources(node, unit, change)
+  if node.spec.exits_when_idle then
+    set(node, "worked", now)
+  end
   list_as_idle(node)
 end
 
@@ -62,6 +65,8 @@ local function give_to_slot(plan, unit, claimant)
     label = unit.label,
     keys = unit.keys,
     timeout = unit.timeout,
+    needs = unit.needs,
+    devices = unit.devices or (plan.options.asks_for_gpus and {} or nil),
   }
   local positions = { unit.position }
   for index = 1, unit.batch_members and #unit.batch_members / 2 or 0 do
@@ -76,7 +81,7 @@ local function grant(plan, unit, node, claimant)
   for _, key in ipairs(unit.keys) do
     call("HSET", "xc:holders", key, unit_id(plan, unit))
   end
-  count_running(plan, node, 1)
+  count_running(plan, unit, node, 1)
   set(plan.run, "last_token", unit.token)
   if not plan.first_grant then
     set(plan, "first_grant", now)
@@ -108,12 +113,12 @@ local function end_grant(plan, unit, unconfirmed)
   local id, node = unit_id(plan, unit), load_node(unit.node) -- loading counts the node's grants
   call("ZREM", "xc:leases", id)
   call("HDEL", "xc:grants:" .. unit.node, id)
-  count_running(plan, node, -1)
+  count_running(plan, unit, node, -1)
   runs_to_dispatch[plan.run.id] = true
   if unit.batch_members and unit.batch_members[1] then
     join_group(plan, unit, nil, unit.batch_members)
   end
-  unit.batch_members, unit.uploaded = nil, nil
+  unit.batch_members, unit.uploaded, unit.devices = nil, nil, nil
   if unit.has_asked then
     call("DEL", "xc:answers:" .. unit.token)
     unit.has_asked = nil

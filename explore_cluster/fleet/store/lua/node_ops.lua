@@ -5,6 +5,17 @@ local SWEEP_INTERVAL = 10000
 -- A lost node stays on show for a day, so that whoever looks in the morning sees it.
 local FORGET_AFTER = 86400000
 
+local function waiting_by_route(plan)
+  local waiting = {}
+  for field, count in pairs(plan) do
+    local route = string.match(field, "^waiting:(.*)$")
+    if route and number(count) > 0 and not plan.closed then
+      waiting[route] = number(count)
+    end
+  end
+  return waiting
+end
+
 local function unlist(node)
   for _, queue in ipairs(node.spec.queues) do
     call("ZREM", "xc:idle:" .. queue, node.name)
@@ -108,6 +119,28 @@ local function wanted_programs()
   return programs
 end
 
+local function has_work_for(node, run)
+  for _, id in ipairs(call("SMEMBERS", "xc:plans:" .. run.id)) do
+    local plan = load_plan(id)
+    for route in pairs(is_open(plan) and waiting_by_route(plan) or {}) do
+      local needs, queue = parse_route(route)
+      if serves(node, queue) and fits(node, needs) then
+        return true
+      end
+    end
+  end
+  return false
+end
+
+-- A node fetches a run's data, or builds its environment, only once units wait that it could run.
+local function worth_preparing(node, programs)
+  local worth = {}
+  for id, program in pairs(programs) do
+    worth[program] = node.spec.preparing[program] and has_work_for(node, load_run(id)) or nil
+  end
+  return worth
+end
+
 -- ARGV[4] is the node's spec. `args.confirmed` maps keys to the grants whose work has stopped.
 function ops.heartbeat()
   local node, spec = load_node(args.node), cjson.decode(ARGV[4])
@@ -147,6 +180,7 @@ function ops.heartbeat()
   dispatch(node)
   reply.fleet_size, reply.longest_lease = call("SCARD", "xc:nodes"), longest_lease_in_force()
   reply.busy, reply.programs = node.busy, wanted_programs()
+  reply.worth_preparing, reply.worked = worth_preparing(node, reply.programs), number(node.worked)
   reply.drained, reply.stalled = node.drained ~= nil, node.stalled ~= nil
 end
 

@@ -69,6 +69,11 @@ function ops.survey_nodes()
     local node = load_node(name)
     local silent = node.heard and now - node.heard
     reply.nodes[name] = { state = node_state(node), busy = node.busy, silent = silent }
+    reply.nodes[name].memory_used_mib, reply.nodes[name].gpus_used = number(node.memory), 0
+    for _, gpu in ipairs(node.spec.gpus) do
+      local share = number(node["gpu:" .. gpu]) / WHOLE_GPU
+      reply.nodes[name].gpus_used = reply.nodes[name].gpus_used + share
+    end
     table.insert(reply_bytes, node.spec_text)
   end
   reply.owners = as_table(call("HGETALL", "xc:owners"))
@@ -82,14 +87,8 @@ function ops.survey_nodes()
 end
 
 local function describe_plan(plan)
-  local waiting = {}
-  for field, count in pairs(plan) do
-    local queue = string.match(field, "^waiting:(.*)$")
-    if queue and number(count) > 0 and not plan.closed then
-      waiting[queue] = number(count)
-    end
-  end
-  return { plan_options = plan.options, waiting = waiting, submitted = number(plan.submitted) }
+  local waiting = waiting_by_route(plan)
+  return { plan_options = plan.options, routes = waiting, submitted = number(plan.submitted) }
 end
 
 function ops.survey_runs()

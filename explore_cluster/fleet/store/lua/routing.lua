@@ -30,8 +30,16 @@ local function node_state(node)
   return "live"
 end
 
-local function has_room(node)
-  return node.busy < node.spec.slots
+local function is_stopped(run)
+  return run.paused or run.cancelled or run.halt
+end
+
+local function is_abandoned(run)
+  return now - number(run.deadline) >= ABANDONED_AFTER
+end
+
+local function is_open(plan)
+  return not (plan.closed or is_stopped(plan.run)) and now < number(plan.run.deadline)
 end
 
 -- A confined plan runs only on the nodes that its coordinator now allows its share: after a flush,
@@ -47,6 +55,15 @@ local function is_allowed(plan, name)
   return allowed and allowed[name] and (run["share_on:" .. name] or share) == share
 end
 
+local function serves(node, queue)
+  for _, joined in ipairs(node.spec.queues) do
+    if joined == queue or joined == "*" then
+      return true
+    end
+  end
+  return false
+end
+
 local function can_run(node, subqueue)
   if not is_allowed(subqueue.plan, node.name) then
     return false
@@ -55,12 +72,41 @@ local function can_run(node, subqueue)
   if (state ~= "live" and state ~= "benched") or not node.spec.accepts[program] then
     return false
   end
-  for _, queue in ipairs(node.spec.queues) do
-    if queue == subqueue.queue or queue == "*" then
-      return true
-    end
+  return serves(node, subqueue.queue) and fits(node, subqueue.needs)
+end
+
+-- Units that need more than one slot would never find room while smaller ones took each slot as it
+-- came free. So one node is *held* for their subqueue: see `leaves_room`. A hold lasts for a lease,
+-- and is renewed whenever the subqueue is found to be still waiting for room.
+local function held_for(node)
+  local wide = node.held_for and now < number(node.held_until) and load_subqueue(node.held_for)
+  return wide and wide.plan and is_open(wide.plan) and wide or nil
+end
+
+local function held_node(subqueue)
+  local name = subqueue.plan["holds:" .. subqueue.id]
+  local node = name and load_node(name)
+  return node and held_for(node) == subqueue and node or nil
+end
+
+local function release_hold(subqueue)
+  local node = held_node(subqueue)
+  if node then
+    set(node, "held_for", nil)
   end
-  return false
+  set(subqueue.plan, "holds:" .. subqueue.id, nil)
+end
+
+local function hold(node, subqueue)
+  set(node, "held_for", subqueue.id)
+  set(node, "held_until", now + node.spec.lease)
+  set(subqueue.plan, "holds:" .. subqueue.id, node.name)
+end
+
+local function has_room_for(node, subqueue)
+  local wide = held_for(node)
+  return has_room(node, subqueue.needs)
+    and (not wide or wide == subqueue or leaves_room(node, subqueue.needs, wide.needs))
 end
 
 -- 0 is best. A node that failed the unit, or is benched, is used only when there is no better one.
@@ -86,7 +132,7 @@ local function least_penalty(subqueue)
 end
 
 local function takes_now(node, subqueue)
-  if not (has_room(node) and can_run(node, subqueue)) then
+  if not (has_room_for(node, subqueue) and can_run(node, subqueue)) then
     return false
   end
   local own = penalty(node, subqueue)
@@ -94,7 +140,7 @@ local function takes_now(node, subqueue)
 end
 
 local function list_as_idle(node)
-  local free = is_heard(node) and node.spec.slots - node.busy or 0
+  local free = is_heard(node) and free_slots(node) or 0
   for _, queue in ipairs(node.spec.queues) do
     if free > 0 then
       call("ZADD", "xc:idle:" .. queue, free, node.name)
@@ -120,18 +166,6 @@ local function idlest_node(subqueue)
       start = start + PAGE
     until #names < PAGE
   end
-end
-
-local function is_stopped(run)
-  return run.paused or run.cancelled or run.halt
-end
-
-local function is_abandoned(run)
-  return now - number(run.deadline) >= ABANDONED_AFTER
-end
-
-local function is_open(plan)
-  return not (plan.closed or is_stopped(plan.run)) and now < number(plan.run.deadline)
 end
 
 local function share_running(plan)

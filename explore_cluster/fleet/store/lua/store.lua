@@ -3,7 +3,9 @@
 -- connection is new, the operation's arguments as JSON, and then opaque byte strings.
 --
 -- Times are milliseconds on Redis's clock. A unit's id is "<plan>:<position>". A *subqueue* holds
--- the units of one plan that can go to the same nodes; its id is "<plan> <node to avoid> <queue>".
+-- the units of one plan that can go to the same nodes; its id is
+-- "<plan> <node to avoid> <route>". A *route* is "<needs> <queue>", and a unit's *needs* are
+-- "<slots>,<MiB>,<thousandths of a GPU>", or nothing for one slot.
 -- A *group* (of keys) holds the units of a subqueue that have the same keys, and that either all
 -- may or all may not be claimed in batches. A *share* is the plans that count together against a
 -- limit on running units, such as those of one arm.
@@ -11,7 +13,8 @@
 -- xc:fleet                 hash    protocol, server, generation, last_call, quiet_since,
 --                                  quiet_until, longest_lease, token, order, lost...
 -- xc:nodes                 set     names of nodes
--- xc:node:<node>           hash    spec (JSON), heard, drained, stalled, strikes, benched_until
+-- xc:node:<node>           hash    spec (JSON), heard, drained, stalled, strikes, benched_until,
+--                                  extra_slots, memory, gpu:<name> (in use), held_for, held_until
 -- xc:grants:<node>         hash    unit -> when its task was last sent, or 0 once begun
 -- xc:idle:<queue>          zset    node -> free slots
 -- xc:leases                zset    unit -> deadline
@@ -29,7 +32,8 @@
 -- xc:mail:<run>            stream  about (JSON), body: what running units ask and tell
 -- xc:uploads:<run>         stream  name, offset, body: pieces of files that are not yet on disk
 -- xc:answers:<token>       list    "<question> <body>"
--- xc:plan:<plan>           hash    options (JSON), closed, running, submitted, waiting:<queue>
+-- xc:plan:<plan>           hash    options (JSON), closed, running, submitted, waiting:<route>,
+--                                  holds:<subqueue> (a node)
 -- xc:units:<plan>          hash    position -> JSON, or "done"
 -- xc:payloads:<plan>       hash    position -> bytes
 -- xc:results:<plan>        stream  about or batch (JSON), body
@@ -112,12 +116,25 @@ local function load_plan(id)
   return plan.id and plan or nil
 end
 
+local ONE_SLOT = { slots = 1, memory = 0, gpus = 0 }
+
+local function parse_needs(text)
+  local slots, memory, gpus = string.match(text or "", "^(%d+),(%d+),(%d+)$")
+  return slots and { slots = slots + 0, memory = memory + 0, gpus = gpus + 0 } or ONE_SLOT
+end
+
+local function parse_route(route)
+  local needs, queue = string.match(route, "^(%S*) (.*)$")
+  return parse_needs(needs), queue
+end
+
 local subqueues = {}
 
 local function load_subqueue(id)
   if not subqueues[id] then
-    local plan, avoid, queue = string.match(id, "^(%S+) (%S*) (.*)$")
-    subqueues[id] = { id = id, plan = load_plan(plan), avoid = avoid, queue = queue }
+    local plan, avoid, route = string.match(id, "^(%S+) (%S*) (.*)$")
+    subqueues[id] = { id = id, plan = load_plan(plan), avoid = avoid, route = route }
+    subqueues[id].needs, subqueues[id].queue = parse_route(route)
   end
   return subqueues[id]
 end
@@ -126,7 +143,7 @@ local function load_node(name)
   local node = load("xc:node:" .. name)
   if node.spec and not node.name then
     node.name, node.spec_text, node.spec = name, node.spec, cjson.decode(node.spec)
-    node.busy = call("HLEN", "xc:grants:" .. name)
+    node.busy = call("HLEN", "xc:grants:" .. name) + number(node.extra_slots)
   end
   return node.name and node or nil
 end

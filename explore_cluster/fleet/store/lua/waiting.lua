@@ -70,10 +70,11 @@ local function block(subqueue, group, key)
   save_group(subqueue.plan, group)
 end
 
--- Adds units to their group. `alike` has their `queue`, `keys` and `batchable`. `members` is a flat
--- list of each one's position and order of submission.
+-- Adds units to their group. `alike` has their `queue`, `needs`, `keys` and `batchable`. `members`
+-- is a flat list of each one's position and order of submission.
 local function join_group(plan, alike, avoid, members)
-  local subqueue = load_subqueue(plan.id .. " " .. (avoid or "") .. " " .. alike.queue)
+  local route = (alike.needs or "") .. " " .. alike.queue
+  local subqueue = load_subqueue(plan.id .. " " .. (avoid or "") .. " " .. route)
   local id = redis.sha1hex(subqueue.id .. cjson.encode(alike.keys) .. tostring(alike.batchable))
   if call("EXISTS", "xc:group:" .. id) == 0 then
     local group = { id = id, subqueue = subqueue.id, keys = alike.keys, conflicts = 0 }
@@ -86,7 +87,7 @@ local function join_group(plan, alike, avoid, members)
     scored[index], scored[index + 1] = members[index + 1], members[index]
   end
   call("ZADD", "xc:group:" .. id, unpack(scored))
-  add(plan, "waiting:" .. alike.queue, #members / 2)
+  add(plan, "waiting:" .. route, #members / 2)
 end
 
 local function load_waiting_unit(plan, position, order)
@@ -141,7 +142,7 @@ local function dequeue(subqueue, group, batch)
   else
     make_ready(subqueue, group.id, following[2])
   end
-  add(plan, "waiting:" .. subqueue.queue, -#taken / 2)
+  add(plan, "waiting:" .. subqueue.route, -#taken / 2)
   local unit = load_waiting_unit(plan, taken[1], taken[2])
   unit.batch_members = taken[3] and { unpack(taken, 3) }
   return unit

@@ -6,8 +6,8 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
+from explore_cluster.base.child import Child
 from explore_cluster.fleet.protocol.settings import child_environment
-from explore_cluster.fleet.runner.child import Child
 from explore_cluster.kinds.search.proposers.request import ProposalRequest
 
 POLL_SECONDS = 0.01

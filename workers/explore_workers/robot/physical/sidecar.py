@@ -7,10 +7,10 @@ import logging
 import socket
 from pathlib import Path
 
+from explore_cluster.base.child import Child, module_command
 from explore_cluster.base.errors import ExploreClusterError, InputError
 from explore_cluster.fleet.protocol.settings import child_environment
 from explore_cluster.fleet.protocol.sidecar import SidecarChannel
-from explore_cluster.fleet.runner.child import Child, module_command
 from explore_workers.robot.client import Connection
 from explore_workers.robot.errors import RobotError
 from explore_workers.robot.physical.discovery import SERVER_MODULE

@@ -10,12 +10,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
-from explore_cluster.fleet.runner import keeper
+from explore_cluster.base import keeper
 
 
-def module_command(module: str, *arguments: str) -> list[str]:
+def module_command(module: str, *arguments: str, python: str = sys.executable) -> list[str]:
     """The command that runs one of our modules, whatever files the working folder holds."""
-    return [sys.executable, "-P", "-m", module, *arguments]
+    return [python, "-P", "-m", module, *arguments]
 
 
 class Child:
@@ -58,6 +58,10 @@ class Child:
     @property
     def alive(self) -> bool:
         return self._keeper.poll() is None
+
+    @property
+    def succeeded(self) -> bool:
+        return self._keeper.returncode == 0
 
     @property
     def keeper_pid(self) -> int:
