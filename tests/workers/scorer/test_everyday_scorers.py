@@ -1,5 +1,6 @@
 """Scorers as people write them: with scripts, compilers and values of any type."""
 
+import contextlib
 from decimal import Decimal
 from fractions import Fraction
 from pathlib import Path
@@ -7,6 +8,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from explore_cluster.fleet.protocol.data import data_variables
+from explore_workers.scorer import CandidateFailed
 from tests.support.scoring import Scoring
 
 PROGRAM = {"program.py": ""}
@@ -100,3 +103,43 @@ def evaluate(path):
     failure = scoring.openevolve({"evaluator.py": evaluator}, {"output.txt": output}).failure
 
     assert all(error in failure.message and error in failure.trace for error in errors)
+
+
+@pytest.mark.parametrize("mode", ["bubblewrap", "landlock"])
+def test_exec_builds_and_runs_a_program_whose_files_outlast_a_timeout(scoring, monkeypatch, mode):
+    monkeypatch.setenv("EXPLORE_CLUSTER_SANDBOX", mode)
+    source = """#include <stdio.h>
+int main(void) { int n; scanf("%d", &n); while (!n);
+printf("%d", 2 * n); fputs("\\xff", stderr); return 3; }"""
+
+    def score(candidate):
+        assert candidate.exec(["gcc", "main.c", "-o", "main"]).returncode == 0
+        with pytest.raises(CandidateFailed, match=r"time limit of 0\.1 s"):
+            candidate.exec(["./main"], "0", timeout_seconds=0.1)
+        done = candidate.exec(["./main"], stdin="21")
+        return {"reward": int(done.stdout), "feedback": f"{done.returncode} {done.stderr}"}
+
+    result = scoring.python(score, {"main.c": source})
+
+    assert (result.reward, result.feedback) == (42, "3 \ufffd")
+
+
+def test_a_compiler_that_the_node_lacks_is_never_a_score(scoring):
+    def score(candidate):
+        with contextlib.suppress(Exception):
+            candidate.exec(["no-such-compiler"])
+        return 0
+
+    assert "the sandbox has no program no-such-compiler" in scoring.python(score, PROGRAM).note
+
+
+def test_a_judge_and_its_candidate_find_the_runs_data(scoring, tmp_path, monkeypatch):
+    (tmp_path / "number").write_text("4")
+    for name, value in data_variables({"number": tmp_path / "number"}).items():
+        monkeypatch.setenv(name, value)
+
+    def score(candidate, data):
+        printed = candidate.exec(["sh", "-c", "cat $EXPLORE_DATA_NUMBER"]).stdout
+        return int(printed + data["number"].read_text())
+
+    assert scoring.python(score, PROGRAM).reward == 44

@@ -1,6 +1,6 @@
 """A sandbox's environment: the paths that it may read, its Python, and its variables.
 
-It may read libraries and packages, but never a folder above them.
+It may read libraries, packages and the run's data, but never a folder above them.
 
 A checkout or a virtual environment may hold `.env` files and runs. So each sandbox has a small
 virtual environment of its own, whose links and `.pth` file lead to just what it may import.
@@ -8,12 +8,14 @@ virtual environment of its own, whose links and `.pth` file lead to just what it
 
 import functools
 import os
+import shutil
 import site
 import sys
 import sysconfig
 from pathlib import Path
 
-from explore_workers.kernel import toolchains
+from explore_cluster.fleet.protocol.data import variable_of
+from explore_workers.kernel import gpus, toolchains
 from explore_workers.kernel.spec import SandboxSpec
 
 _SYSTEM = (
@@ -30,10 +32,15 @@ _PROCESSES_BESIDE_A_POOL = 4
 _THREAD_POOLS = ("OMP", "OPENBLAS", "MKL", "BLIS", "NUMEXPR", "NUMBA", "RAYON")
 
 
+def libraries(spec: SandboxSpec) -> list[Path]:
+    return [*_python_and_system(), *(each.resolve() for each in spec.packages)]
+
+
 def readable(spec: SandboxSpec) -> list[Path]:
     """The fewest paths that cover all that the sandbox may read."""
+    given = [*(path for _, path in spec.data), *gpus.access_to(spec.gpus).readable]
     covering: list[Path] = []
-    for path in sorted({*_python_and_system(), *(each.resolve() for each in spec.packages)}):
+    for path in sorted({*libraries(spec), *given}):
         if not any(path.is_relative_to(wider) for wider in covering):
             covering.append(path)
     return covering
@@ -61,11 +68,13 @@ def make_python(folder: Path, spec: SandboxSpec) -> None:
             (packages / package.name).symlink_to(package.resolve())
 
 
-def variables(home: Path) -> dict[str, str]:
+def variables(home: Path, spec: SandboxSpec) -> dict[str, str]:
     """All the variables of a sandbox whose own folder is `home`."""
-    prefixes = [home / "python", *toolchains.folders(), "/usr/local", "/usr", ""]
-    return {f"{pool}_NUM_THREADS": "1" for pool in _THREAD_POOLS} | {
-        "PATH": ":".join(f"{prefix}/bin" for prefix in prefixes),
+    return {
+        **{f"{pool}_NUM_THREADS": "1" for pool in _THREAD_POOLS},
+        **{variable_of(name): str(path) for name, path in spec.data},
+        **gpus.access_to(spec.gpus).variables,
+        "PATH": f"{home}/python/bin:{_system_path()}",
         "HOME": f"{home}/work",
         "TMPDIR": f"{home}/work",
         "USER": "sandbox",
@@ -78,6 +87,16 @@ def variables(home: Path) -> dict[str, str]:
         "PYTHONHASHSEED": "0",
         "PYTHONUTF8": "1",
     }
+
+
+def has_program(name: str) -> bool:
+    """Whether a sandbox on this machine finds a program of this name on its PATH."""
+    own = ("python", "python3", *toolchains.programs())
+    return name in own or shutil.which(name, path=_system_path()) is not None
+
+
+def _system_path() -> str:
+    return ":".join(f"{each}/bin" for each in (*toolchains.folders(), "/usr/local", "/usr", ""))
 
 
 @functools.cache
@@ -96,9 +115,9 @@ def _site_packages() -> tuple[Path, ...]:
 @functools.cache
 def _python_and_system() -> list[Path]:
     prefixes = {sys.base_prefix, sys.base_exec_prefix}
-    libraries = [Path(prefix, name) for prefix in prefixes for name in ("lib", sys.platlibdir)]
+    standard = [Path(prefix, name) for prefix in prefixes for name in ("lib", sys.platlibdir)]
     wanted = [*map(Path, _SYSTEM), _interpreter(), *_site_packages()]
     wanted += [*toolchains.folders(), *toolchains.programs().values()]
     wanted += [path for pattern in _JAVA_SETTINGS for path in Path("/etc").glob(pattern)]
-    wanted += [library.resolve() for library in libraries]
+    wanted += [library.resolve() for library in standard]
     return [path for path in wanted if os.access(path, os.R_OK)]

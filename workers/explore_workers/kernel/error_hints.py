@@ -29,11 +29,13 @@ _EXPLANATIONS = {
     ),
     r"Read-only file system": f"That path is read-only in the sandbox; {_WRITABLE}.",
     r"Permission denied: '/|: Permission denied": (
-        "The sandbox can read only its own files and the system's programs and libraries, and all "
-        f"else is read-only or closed (under Landlock, /tmp too); {_WRITABLE}."
+        "The sandbox can read only its own files, the run's [data] and the system's programs and "
+        f"libraries, and all else is read-only or closed (under Landlock, /tmp too); "
+        f"{_WRITABLE}."
     ),
     r"No such file or directory: '/(?!sandbox/|tmp/|dev/shm/)": (
-        "The sandbox sees only its own files and the system's programs and libraries."
+        "The sandbox sees only its own files, the run's [data] and the system's programs and "
+        "libraries. It follows no link out of those."
     ),
     r"in _execute_child\n.*\nFileNotFoundError": (
         "The sandbox finds programs in /usr/bin and /usr/local/bin, and the node's Node, Java, Go "

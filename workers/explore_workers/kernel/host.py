@@ -110,7 +110,7 @@ class Kernel:
                 self._request("close", _CLOSE_SECONDS, {})
         self._death = self._death or KernelDied("the kernel was closed")
         self._sandbox.close()
-        compile_missing(self._uncompiled, self._sandbox.readable)
+        compile_missing(self._uncompiled, self._sandbox.libraries)
 
     def _start(
         self,

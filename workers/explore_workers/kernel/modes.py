@@ -6,6 +6,7 @@ from pathlib import Path
 from explore_cluster.fleet.local.installing import find_bubblewrap, sandbox_remedy
 from explore_cluster.fleet.protocol.sandboxing import MODE_VARIABLE, Mode
 from explore_workers.kernel.errors import SandboxError
+from explore_workers.kernel.spec import Limits
 
 HOME_IN_BUBBLEWRAP = Path("/sandbox")
 
@@ -18,12 +19,14 @@ def refusal(problems: dict[Mode, str]) -> SandboxError:
     )
 
 
-def bubblewrap_command(home: Path, readable: Iterable[Path], disk_mib: int) -> list[str]:
+def bubblewrap_command(
+    home: Path, readable: Iterable[Path], devices: Iterable[str], limits: Limits
+) -> list[str]:
     """The arguments to put before a command, to run it in Linux namespaces of its own."""
     program = find_bubblewrap()
     if program is None:
         raise SandboxError("bwrap is not installed")
-    inside, size = HOME_IN_BUBBLEWRAP, str(disk_mib * 2**20)
+    inside, size = HOME_IN_BUBBLEWRAP, str(limits.disk_mib * 2**20)
     # --die-with-parent fires when the parent *thread* exits. That is safe here, because the keeper
     # has only one thread.
     words = [program, "--unshare-all", "--unshare-user", "--die-with-parent", "--new-session"]
@@ -33,6 +36,8 @@ def bubblewrap_command(home: Path, readable: Iterable[Path], disk_mib: int) -> l
         words += ["--size", size, "--tmpfs", folder]
     for path in map(str, readable):
         words += ["--ro-bind", path, path]
+    for path in devices:
+        words += ["--dev-bind", path, path]
     for folder in ("/proc", "/dev", "/"):
         words += ["--remount-ro", folder]
     return [*words, "--chdir", f"{inside}/work", "--"]

@@ -24,7 +24,7 @@ from typing import cast
 from explore_cluster.base.child import Child
 from explore_cluster.base.frames import Channel, Frame
 from explore_cluster.fleet.protocol.sandboxing import MODE_VARIABLE, SCRATCH_VARIABLE, Mode
-from explore_workers.kernel import environment, modes
+from explore_workers.kernel import environment, gpus, modes
 from explore_workers.kernel.errors import Cause, KernelDied, SandboxError
 from explore_workers.kernel.inside.linux import TMPDIR_DESCRIPTOR
 from explore_workers.kernel.output import Output
@@ -44,7 +44,7 @@ class Sandbox:
     def __init__(self, spec: SandboxSpec, mode: Mode) -> None:
         """Start it, without waiting until it is ready."""
         self.mode, self._spec, self._ready = mode, spec, False
-        self.readable = environment.readable(spec)
+        self.libraries = environment.libraries(spec)
         self._closing = threading.Lock()
         parent = os.environ.get(SCRATCH_VARIABLE) or None
         if parent:
@@ -136,11 +136,11 @@ class Sandbox:
 
     def _start(self) -> None:
         spec, home, inside = self._spec, self._home, self._home_inside
-        readable = self.readable
+        readable, devices = environment.readable(spec), gpus.access_to(spec.gpus).devices
         command = [f"{inside}/python/bin/python", "-P", "-m", f"{__package__}.inside.init_process"]
         writable = [f"{home}/work"]
         if self.mode == "bubblewrap":
-            command = modes.bubblewrap_command(home, readable, spec.limits.disk_mib) + command
+            command = modes.bubblewrap_command(home, readable, devices, spec.limits) + command
             writable = modes.writable_in_bubblewrap()
         for name in ("files", "work", "shm"):
             (home / name).mkdir()
@@ -154,6 +154,7 @@ class Sandbox:
             "limits": spec.limits.model_dump(),
             "readable": [*map(str, readable), str(inside)],
             "writable": writable,
+            "gpu_devices": devices,
             "shared_memory": f"{home}/shm",
             "preload": spec.preload,
             "sockets": [end.fileno() for end in theirs],
@@ -166,7 +167,7 @@ class Sandbox:
             self._output = Output(reading, limit, self._begin_closing)
             self._child = Child(
                 [*command, json.dumps(config)],
-                environment=environment.variables(inside),
+                environment=environment.variables(inside, spec),
                 output=ends.enter_context(os.fdopen(writing, "wb")),
                 folder=home / "work",
                 inherits=[end.fileno() for end in theirs],

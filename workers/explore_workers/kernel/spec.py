@@ -1,6 +1,7 @@
-"""A sandbox's specification: its limits, its packages and the modules that it preloads."""
+"""A sandbox's specification: its limits, its packages and modules, its data and its GPUs."""
 
 import importlib.util
+import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,7 +9,9 @@ from pathlib import Path
 from pydantic import Field
 
 from explore_cluster.base.inputs import Options
+from explore_cluster.fleet.protocol.data import data_paths
 from explore_workers.kernel.errors import SandboxError
+from explore_workers.kernel.gpus import GRANTED_VARIABLE
 
 _OURS = ("explore_cluster", "explore_workers")
 
@@ -32,12 +35,18 @@ class SandboxSpec:
     """The folder or file of each package that is importable besides those in site-packages."""
     preload: tuple[str, ...]
     """Modules that are imported before the sandbox is ready."""
+    data: tuple[tuple[str, Path], ...] = ()
+    """The run's data sets, by name. No path has a link in it."""
+    gpus: str = ""
+    """The GPUs that the owner was granted, as CUDA_VISIBLE_DEVICES names them."""
 
     @classmethod
     def of(cls, limits: Limits, packages: Iterable[str], preload: Iterable[str]) -> "SandboxSpec":
         preload = tuple(preload)
         tops = {name.partition(".")[0] for name in (*_OURS, *packages, *preload)}
-        return cls(limits, tuple(filter(None, map(_locate, sorted(tops)))), preload)
+        located = tuple(filter(None, map(_locate, sorted(tops))))
+        data = tuple((name, path.resolve()) for name, path in data_paths().items())
+        return cls(limits, located, preload, data, os.environ.get(GRANTED_VARIABLE, ""))
 
 
 def _locate(top: str) -> Path | None:

@@ -1,12 +1,15 @@
 """The `candidate` object that a `python` scorer is given."""
 
 import json
-from collections.abc import Mapping
+import subprocess
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from explore_cluster.base.inputs import suggest
 from explore_workers.kernel.cell import encode
+from explore_workers.kernel.environment import has_program
+from explore_workers.scorer.score import ScorerBroken
 from explore_workers.scorer.scoring_sandbox import CandidateFailed, ScoringSandbox
 
 
@@ -52,6 +55,30 @@ class Candidate:
             raise ValueError("the tree has several files, so name the one to run")
         request = [self._known(script), [*map(str, arguments)], stdin]
         return str(self._request("run", request, timeout_seconds))
+
+    def exec(
+        self, argv: Sequence[object], stdin: str = "", *, timeout_seconds: float | None = None
+    ) -> subprocess.CompletedProcess[str]:
+        """Run any program in the tree's folder, where the files that it makes stay for the cell.
+
+        A status other than 0 raises nothing: see `returncode`, `stdout` and `stderr`.
+        """
+        if isinstance(argv, str | bytes) or not argv:
+            raise ValueError('exec takes a list of words, like ["gcc", "main.c"]')
+        words = [*map(str, argv)]
+        if "/" not in words[0] and not has_program(words[0]):
+            self._sandbox.outage = ScorerBroken(
+                f"the sandbox has no program {words[0]:.80}; install it in /usr/bin or "
+                f"/usr/local/bin on this node, or if it is the tree's, write ./{words[0]:.80}"
+            )
+            raise self._sandbox.outage
+        match self._request("exec", [words, stdin, timeout_seconds], None):
+            case [int(status), str(stdout), str(stderr)]:
+                return subprocess.CompletedProcess(words, status, stdout, stderr)
+            case None if timeout_seconds:
+                late = f"{words[0]} passed its time limit of {timeout_seconds:g} s"
+                raise CandidateFailed("timeout", late)
+        raise CandidateFailed("crash", "the program's value is unreadable")
 
     def _known(self, path: str) -> str:
         if path not in self._files:

@@ -11,6 +11,7 @@ import io
 import os
 import runpy
 import shutil
+import signal
 import subprocess
 import sys
 import types
@@ -98,6 +99,22 @@ class WorkFolder:
                     raise
         printed.seek(0)
         return printed.read()
+
+    def exec(
+        self, argv: list[str], stdin: str, timeout: float | None
+    ) -> tuple[int, str, str] | None:
+        """The program's status and what it printed, or None if its time ran out."""
+        pipe, tree = subprocess.PIPE, self._work / TREE
+        with subprocess.Popen(
+            argv, stdin=pipe, stdout=pipe, stderr=pipe, cwd=tree, start_new_session=True
+        ) as process:
+            try:
+                stdout, stderr = process.communicate(stdin.encode(), timeout or None)
+            except subprocess.TimeoutExpired:
+                with contextlib.suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
+                return None
+        return process.returncode, as_text(stdout), as_text(stderr)
 
     def import_evaluator(self, path: str) -> list[str]:
         """Import the evaluator and list its functions. The candidate is not importable yet."""

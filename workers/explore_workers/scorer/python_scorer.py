@@ -8,6 +8,7 @@ from explore_cluster.base.errors import describe
 from explore_cluster.base.inputs import suggest
 from explore_cluster.base.methods import Method
 from explore_cluster.base.plain import kind_of
+from explore_cluster.fleet.protocol.data import data_keyword
 from explore_cluster.fleet.protocol.handlers import trace_of
 from explore_cluster.models.client import Model
 from explore_cluster.models.errors import ContextOverflow, ModelError
@@ -54,16 +55,17 @@ class PythonScorer:
     def __init__(self, function: Callable[..., Any]) -> None:
         if inspect.iscoroutinefunction(function):
             raise ScorerBroken("the scorer is async; make it a function that calls asyncio.run")
+        self._data = data_keyword()
         try:
             self._method = Method(function)
-            self._method.check(0, KEYWORDS)
+            self._method.check(0, [*KEYWORDS, *self._data])
         except TypeError as error:
-            offered = f"the keywords on offer are {', '.join(KEYWORDS)}"
+            offered = f"the keywords on offer are {', '.join(KEYWORDS)}, and with [data], data"
             raise ScorerBroken(f"the scorer cannot be called: {error}; {offered}") from None
 
     def __call__(self, **context: object) -> Score:
         try:
-            return _read(self._method(**context))
+            return _read(self._method(**context, **self._data))
         except (CandidateFailed, ScorerBroken):
             raise
         except (Exception, SystemExit) as error:

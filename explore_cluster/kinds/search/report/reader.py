@@ -177,7 +177,7 @@ def _rows(index: SearchIndex, step: Step) -> Iterator[dict[str, Any]]:
     if report is None:
         yield about | {"score": None, "reason": member.reason}
     for cell in report.cells if report else ():
-        own = cell.model_dump(mode="json", exclude={"position", "setbacks"})
+        own = cell.model_dump(mode="json", exclude={"position", "setbacks", "output"})
         yield about | cell.position._asdict() | own | {"reason": _reason(cell)}
 
 

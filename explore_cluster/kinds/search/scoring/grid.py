@@ -15,6 +15,11 @@ from explore_cluster.kinds.search.scoring.scores import Position, ScoredCell, St
 from explore_cluster.kinds.search.scoring.tasks import Suite
 from explore_cluster.runs.tracks import RunFailure
 
+_MEMORY_REMEDY = (
+    ". That counts the scorer and the candidate together, so it is no score. Raise it, or set "
+    "scorer.memory_mib well below it, so that a candidate that uses too much fails its own cell"
+)
+
 
 class Grid:
     """The cells that each stage scores: splits × profiles × tasks × attempts."""
@@ -53,9 +58,9 @@ class Grid:
         fault."""
         if result.status != "ok":
             tries = f", in each of {result.attempt} attempts" if result.attempt > 1 else ""
-            raise RunFailure(
-                f"{result.note or result.status} (on {result.node}{tries})", result.trace
-            )
+            message = f"{result.note or result.status} (on {result.node}{tries})"
+            message += _MEMORY_REMEDY if result.out_of_memory else ""
+            raise RunFailure(message, result.trace or result.output)
         try:
             scored = self.scoring.read(result.body)
         except ValidationError:
@@ -69,4 +74,5 @@ class Grid:
             node=result.node,
             tries=result.attempt,
             setbacks=result.setbacks,
+            output=result.output,
         )

@@ -33,6 +33,8 @@ class ScoredCell(CellResult):
     node: str
     tries: int = 1
     setbacks: list[Setback] = []
+    output: str | None = None
+    """The end of what the scorer itself printed, if `keep_output` keeps it."""
 
 
 class ScoreReport(BaseModel):

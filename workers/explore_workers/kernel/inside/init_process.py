@@ -23,6 +23,7 @@ from typing import Any, NoReturn
 
 from explore_cluster.base import processes
 from explore_workers.kernel.inside import (
+    cuda,
     disk_usage,
     interpreter,
     landlock,
@@ -113,7 +114,7 @@ class InitProcess:
         result: int | None = 0
         try:
             if name == "bind":
-                sockets.bind(notification)
+                sockets.bind(notification, writable)
             elif name == "connect":
                 sockets.connect(notification, writable)
             elif name == "utimensat":
@@ -128,7 +129,7 @@ class InitProcess:
                     name, notification.thread, notification.arguments, writable
                 )
             else:
-                result = shared_memory.redirect(name, notification, self._config["shared_memory"])
+                result = self._redirect(notification, name)
         except sockets.Busy:
             notification.check_waiting()
             self._postponed.append(notification)
@@ -139,6 +140,15 @@ class InitProcess:
                 notification.allow()
             else:
                 notification.respond(result=result)
+
+    def _redirect(self, notification: seccomp.Notification, name: str) -> int | None:
+        """Carry out a call that names a file which we stand in for. None if it names no such."""
+        config, result = self._config, None
+        if config["gpu_devices"] and name.startswith("open"):
+            result = cuda.open_in_proc(name, notification)
+        if result is None and config["mode"] == "landlock":
+            result = shared_memory.redirect(name, notification, config["shared_memory"])
+        return result
 
     def _admit(self, kind: str) -> None:
         """Count a new process or thread, or kill the program if that would exceed its limit."""
@@ -214,10 +224,14 @@ def _confine(config: dict[str, Any], to_init: socket.socket) -> None:
         # `_check_usage` enforces the memory limit.
         resource.setrlimit(kind, (allowed, ceiling if kind == resource.RLIMIT_DATA else allowed))
     linux.drop_privileges()
+    devices = config["gpu_devices"]
     if config["mode"] == "landlock":
         sockets.shorten_tmpdir()
-        landlock.restrict(config["readable"], config["writable"])
-    listener = seccomp.install(redirect_shared_memory=config["mode"] == "landlock")
+        driver = filter(os.path.exists, cuda.READABLE if devices else ())
+        landlock.restrict([*config["readable"], *driver], [*config["writable"], *devices])
+    listener = seccomp.install(
+        redirect_shared_memory=config["mode"] == "landlock", cuda=bool(devices)
+    )
     socket.send_fds(to_init, [b"."], [listener])
     os.close(listener)
 

@@ -70,14 +70,16 @@ ONLY_ON_ITSELF = (
     *("prlimit64", "sched_setaffinity", "sched_setattr", "sched_setparam", "sched_setscheduler"),
 )
 _IOCTLS = ("TCGETS", "TIOCGWINSZ", "FIONREAD", "FIONBIO", "FIOCLEX", "FIONCLEX")
+_NVIDIA_IOCTL_TYPE, _UVM_START_AND_END, _UVM_IOCTLS = 0x4600, [0x30000001, 0x30000002], 0x7FF
 
 
-def install(*, redirect_shared_memory: bool) -> int:
+def install(*, redirect_shared_memory: bool, cuda: bool) -> int:
     """Filter this process and its children. Returns the descriptor that gets notifications."""
     architecture, numbers = syscalls.for_this_machine()
     program = [(_LOAD, 0, 0, _ARCHITECTURE_AT), (_IF_EQUAL, 1, 0, architecture), *_KILL]
     program.append((_LOAD, 0, 0, _NUMBER_AT))
     named = _rules() | (_shared_memory_rules() if redirect_shared_memory else {})
+    named |= _cuda_rules(named) if cuda else {}
     rules = {numbers[name]: rule for name, rule in named.items() if name in numbers}
     rules |= dict.fromkeys(
         (syscalls.CLOSE_RANGE, syscalls.FACCESSAT2, syscalls.EPOLL_PWAIT2), _ALLOW
@@ -181,6 +183,20 @@ def _shared_memory_rules() -> dict[str, BpfProgram]:
     for name, flags in (("open", 1), ("openat", 2)):
         rules[name] = _opening(flags, _if(flags, telling, _ASK_INIT, _ALLOW, mask=mask))
     return rules
+
+
+def _cuda_rules(usual: dict[str, BpfProgram]) -> dict[str, BpfProgram]:
+    """The rules that differ in a sandbox that has a GPU. See also `cuda`."""
+    ioctl = _if(1, [_NVIDIA_IOCTL_TYPE], _ALLOW, usual["ioctl"], mask=0xFF00)
+    ioctl = _if(1, [0], _ALLOW, ioctl, mask=0xFFFFFFFF & ~_UVM_IOCTLS)
+    packets = _if(1, [socket.SOCK_SEQPACKET], _ALLOW, usual["socket"], mask=0xF)
+    return {
+        "ioctl": _if(1, _UVM_START_AND_END, _ALLOW, ioctl),
+        "socket": _if(0, [socket.AF_UNIX], packets, usual["socket"]),
+        "memfd_create": _ALLOW,
+        "open": _opening(1, _ASK_INIT),
+        "openat": _opening(2, _ASK_INIT),
+    }
 
 
 def _opening(flags: int, otherwise: BpfProgram) -> BpfProgram:

@@ -5,13 +5,13 @@ it. So the init process binds or connects a socket itself, and puts that in plac
 """
 
 # Importing pathlib would slow every start.
-# ruff: noqa: PTH123
+# ruff: noqa: PTH108, PTH123
 import errno
 import os
 import socket
 import sys
 
-from explore_workers.kernel.inside import syscall_emulation
+from explore_workers.kernel.inside import cuda, syscall_emulation
 from explore_workers.kernel.inside.linux import TMPDIR_DESCRIPTOR
 from explore_workers.kernel.inside.seccomp import Notification
 
@@ -37,22 +37,27 @@ def shorten_tmpdir() -> None:
         os.environ["TMPDIR"] = f"/proc/{os.getpid()}/fd/{TMPDIR_DESCRIPTOR}"
 
 
-def bind(notification: Notification) -> None:
+def bind(notification: Notification, writable: list[str]) -> None:
     """Bind a socket for the program.
 
     The path needs no check: the init process can itself make sockets only in the program's folders.
     See `init_process.main`.
     """
-    path, flags = _path(notification), _flags(notification)
-    os.chdir(f"/proc/{notification.thread}/cwd")  # The socket must keep the name as it was given.
+    address, flags = _address(notification), _flags(notification)
     with socket.socket(socket.AF_UNIX) as made:
-        made.bind(path)
+        if address.startswith(_FAMILY + cuda.SOCKET_PREFIX):  # It may listen, and nobody can call.
+            os.chdir(writable[0])
+            made.bind(name := os.urandom(8).hex())
+            os.unlink(name)
+        else:
+            os.chdir(f"/proc/{notification.thread}/cwd")  # It must keep the name as it was given.
+            made.bind(_path(address))
         _substitute(notification, made, flags)
 
 
 def connect(notification: Notification, writable: list[str]) -> None:
     flags = _flags(notification)
-    path = syscall_emulation.as_seen_by(notification.thread, _path(notification))
+    path = syscall_emulation.as_seen_by(notification.thread, _path(_address(notification)))
     with syscall_emulation.own_file(path, writable) as held, socket.socket(socket.AF_UNIX) as made:
         made.setblocking(False)
         try:
@@ -64,9 +69,12 @@ def connect(notification: Notification, writable: list[str]) -> None:
         _substitute(notification, made, flags)
 
 
-def _path(notification: Notification) -> bytes:
+def _address(notification: Notification) -> bytes:
     size = min(notification.arguments[2], _LONGEST_ADDRESS)
-    address = syscall_emulation.read(notification.thread, notification.arguments[1], size)
+    return syscall_emulation.read(notification.thread, notification.arguments[1], size)
+
+
+def _path(address: bytes) -> bytes:
     path = address[2:].partition(b"\0")[0]
     # Without namespaces, abstract addresses, which have no path, are the whole machine's.
     if address[:2] != _FAMILY or not path:
