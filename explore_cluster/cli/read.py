@@ -102,10 +102,25 @@ def export(
     (write_csv if form == "csv" else write_jsonl)(RunDirectory(run_dir), sys.stdout)
 
 
+def compare(
+    run_dirs: Annotated[
+        list[Path], Argument(metavar="RUN_DIR...", help="Two or more runs, the earliest first.")
+    ],
+    as_json: Json = False,
+) -> None:
+    """Print the verdict across runs, and the findings that are new or gone."""
+    from explore_cluster.reports.readers import compare_runs
+    from explore_cluster.runs.storage.directory import RunDirectory
+
+    compared = compare_runs([RunDirectory(each) for each in run_dirs])
+    emit(compared, compared._parts())
+
+
 COMMANDS: dict[str, Callable[..., None]] = {
     "list": list_runs,
     "show": show,
     "verify": verify,
     "report": report,
     "export": export,
+    "compare": compare,
 }

@@ -1,6 +1,5 @@
 """The crews of a live run. Every change is on disk before the fleet hears of it."""
 
-import contextlib
 import logging
 import shlex
 import threading
@@ -11,7 +10,7 @@ from concurrent.futures import Future
 from explore_cluster.base.files import drop_tail
 from explore_cluster.base.text import count
 from explore_cluster.crews.decisions import CrewChoice
-from explore_cluster.crews.history import SELECTOR, write_selector
+from explore_cluster.crews.history import SELECTOR
 from explore_cluster.crews.log import (
     CREW_LOG,
     CrewLog,
@@ -27,7 +26,7 @@ from explore_cluster.fleet.client.run_lease import RunLease
 from explore_cluster.fleet.store.survey import BlockedReason, Fleet, join_command
 from explore_cluster.runs.loop.crews import CrewAssignment
 from explore_cluster.runs.spend.reservations import Account, LimiterChannel
-from explore_cluster.runs.storage.directory import RunDirectory
+from explore_cluster.runs.storage.directory import RunDirectory, write_stored
 from explore_cluster.runs.tracks import Track
 
 _ABOUT_TO_BE_CHOSEN = CrewAssignment(
@@ -94,10 +93,9 @@ class LiveCrews:
         self._backlog += (ChurnEvent(t, "close", arm) for arm in sorted(self._roster.open))
         self._advance(wait=True)
         history = self._crew_log.history
-        # It exists if the last coordinator was killed just before it could say that the run passed.
-        with contextlib.suppress(FileExistsError):
-            content = history.selector_file(history.events_sha256())
-            write_selector(self._directory / SELECTOR, content)
+        # One is there already if the run has grown since it passed, and this one continues it.
+        content = history.selector_file(history.events_sha256())
+        write_stored(self._directory / SELECTOR, content)
 
     def _take_over(self, fleet: Fleet) -> None:
         """Log this coordinator's header, once. A new run's `t` starts now, with its nodes ready."""

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from explore_cluster.base.files import append_durably
 from explore_cluster.crews.decisions import Decision, Provenance
 from explore_cluster.crews.history import CrewHistory, CrewResult
-from explore_cluster.crews.roster import ChurnEvent
+from explore_cluster.crews.roster import ArmCrews, ChurnEvent
 from explore_cluster.runs.storage.directory import RunDirectory, damaged, reading
 
 CREW_LOG = "crews.jsonl"
@@ -49,10 +49,13 @@ class CrewLog:
         """Apply an entry. Returns False if it is inconsistent with the entries before it."""
         roster, vacancy = self.history.roster, self.history.roster.vacancy()
         if heading := entry.heading:
-            if heading.provenance.keys() != roster.arms.keys():
+            if not heading.provenance.keys() >= roster.arms.keys():
                 return False
             for arm, latest in heading.provenance.items():
-                if latest != self.history.provenance[arm][-1]:
+                if arm not in roster.arms:  # The run has grown.
+                    roster.arms[arm] = ArmCrews(latest.size)
+                    self.history.provenance[arm] = [latest]
+                elif latest != self.history.provenance[arm][-1]:
                     self.history.provenance[arm].append(latest)
         elif event := entry.event:
             unknown = event.kind in ("open", "close") and event.name not in roster.arms

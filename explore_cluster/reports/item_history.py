@@ -38,6 +38,8 @@ class PastResult(EpochPlace):
     seconds: float
     setbacks: list[Setback]
     traceback: str | None
+    output: str | None = None
+    """The end of what its unit printed, if `keep_output` kept it."""
 
     @abstractmethod
     def outcome(self) -> str:

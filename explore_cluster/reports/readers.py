@@ -3,11 +3,11 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 from explore_cluster.base.errors import InputError
 from explore_cluster.base.plugins import load_plugin
-from explore_cluster.reports.results import RunResult
+from explore_cluster.reports.results import ComparedRuns, RunResult
 from explore_cluster.runs.registry import KINDS
 from explore_cluster.runs.spend.audit import with_latest_spend
 from explore_cluster.runs.storage.directory import RunDirectory
@@ -67,11 +67,35 @@ class Reader(ABC):
         """The id of a candidate, by default the champion, and what writes its files to a folder."""
         raise InputError(f"{self.directory.path} is no search, so it has no tree to write")
 
+    def compare(self, later: Sequence[Self]) -> ComparedRuns:
+        """The verdict across this run and others of its kind."""
+        raise self._lacks("compare")
+
+    def _lacks(self, feature: str) -> InputError:
+        return InputError(
+            f"{self.directory.path} was made by `{KINDS[self.manifest.kind].command}`, and "
+            f"`{feature}` does not take such runs; `show`, `report` and `export` do"
+        )
+
 
 def reader_of(directory: RunDirectory) -> Reader:
     manifest = directory.read_manifest()
     reader: Reader = load_plugin(KINDS[manifest.kind].reader)(directory, manifest)
     return reader
+
+
+def compare_runs(directories: Sequence[RunDirectory]) -> ComparedRuns:
+    if len({each.path.resolve() for each in directories}) < max(2, len(directories)):
+        raise InputError("name two or more run directories, each once")
+    first, *later = readers = [*map(reader_of, directories)]
+    for reader in readers:
+        if reader.manifest.kind != first.manifest.kind:
+            raise InputError(
+                f"{first.directory.path} and {reader.directory.path} are different kinds of run "
+                f"({first.manifest.kind} and {reader.manifest.kind}); compare runs of one kind"
+            )
+        reader.manifest = with_latest_spend(reader.directory, reader.manifest)
+    return first.compare(later)
 
 
 def read_result(directory: RunDirectory) -> RunResult:

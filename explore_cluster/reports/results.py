@@ -13,8 +13,19 @@ from explore_cluster.base.plugins import load_plugin
 from explore_cluster.runs.caps import Spend
 from explore_cluster.runs.registry import KINDS, KindName
 from explore_cluster.runs.storage.directory import RunDirectory, ShownStatus
-from explore_cluster.runs.storage.manifest import Manifest
+from explore_cluster.runs.storage.manifest import Extension, Manifest
 from explore_cluster.runs.storage.nodes import NodeSoftware, read_nodes
+
+
+class ComparedRuns(BaseModel):
+    """What `compare` prints. Each kind of run that can be compared adds its own fields."""
+
+    runs: list[Path]
+    verdict: str
+
+    @abstractmethod
+    def _parts(self) -> Iterable[RenderableType]:
+        """What a terminal shows, with the verdict."""
 
 
 class RunResult(BaseModel):
@@ -33,6 +44,8 @@ class RunResult(BaseModel):
     spend: Spend
     nodes: list[NodeSoftware] = []
     """The Python and packages with which each node worked."""
+    extensions: list[Extension] = []
+    """Each time that the run was given more to do."""
 
     @classmethod
     def _read(cls, directory: RunDirectory, manifest: Manifest, /, **own: object) -> Self:

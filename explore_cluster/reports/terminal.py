@@ -215,6 +215,9 @@ def story_parts(story: Story) -> Iterator[RenderableType]:
     if traced := [past for past in story.history if past.traceback]:
         yield line(f"\nThe latest traceback, from {traced[-1].where()}:", "bold")
         yield line((traced[-1].traceback or "").rstrip())
+    if printed := [past for past in story.history if past.output]:
+        yield line(f"\nThe latest output, from {printed[-1].where()}:", "bold")
+        yield line((printed[-1].output or "").rstrip())
 
 
 def _setbacks(setbacks: Iterable[Setback]) -> Iterator[Text]:

@@ -44,11 +44,13 @@ def coordinate(definition: Definition, launch: Launch) -> RunDirectory:
     directory = RunDirectory(launch.run_dir or preflight.DEFAULT_ROOT / run_id)
     directory.check_usable()
     with contextlib.ExitStack() as held:
-        stored, data = None, read_data(definition)
+        stored, extension, data = None, None, read_data(definition)
         if directory.holds_run:
             held.enter_context(directory.lock())
             stored = preflight.stored_manifest(directory, definition, data)
-        if stored and stored.status == "passed":
+        if stored:
+            extension = preflight.extension_of(directory, stored, definition)
+        if stored and stored.status == "passed" and not extension:
             preflight.say_it_has_passed(directory, stored, definition)
             return directory
         held.enter_context(surroundings(definition, install=launch.install))
@@ -57,7 +59,7 @@ def coordinate(definition: Definition, launch: Launch) -> RunDirectory:
         offers = preflight.local_nodes(launch, prepared, [definition.experiment.resources.needs()])
         if stored:
             manifest = preflight.resumed_manifest(
-                directory, stored, definition, prepared, data, launch
+                directory, stored, definition, prepared, data, launch, extension
             )
         else:
             manifest = preflight.new_manifest(run_id, definition, prepared, data)

@@ -59,8 +59,12 @@ def forecast(definition: Definition, launch: Launch) -> Forecast:
         usual = Route("default", needs=definition.experiment.resources.needs())
         routes = sorted(prepared.first_routes()) or [usual]
     offers = preflight.local_nodes(launch, prepared, {route.needs for route in routes})
-    if directory and stored and stored.status != "passed":
-        preflight.resumed_manifest(directory, stored, definition, prepared, data, launch)
+    if directory and stored:
+        extension = preflight.extension_of(directory, stored, definition)
+        if extension or stored.status != "passed":
+            preflight.resumed_manifest(
+                directory, stored, definition, prepared, data, launch, extension
+            )
     program = preflight.program_of(preflight.new_run_id("dry run"), definition, prepared, data)
     nodes, waiting = (
         _ask_fleet(launch.address, program, prepared, routes, offers)

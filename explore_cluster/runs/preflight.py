@@ -26,7 +26,7 @@ from explore_cluster.runs.loop.crews import crew_nodes
 from explore_cluster.runs.registry import KINDS
 from explore_cluster.runs.resume_policy import ResumePolicy, refuse_changes
 from explore_cluster.runs.storage.directory import MANIFEST, RunDirectory, reading
-from explore_cluster.runs.storage.manifest import CodeChange, Manifest, digest_of, now
+from explore_cluster.runs.storage.manifest import CodeChange, Extension, Manifest, digest_of, now
 
 DEFAULT_ROOT = Path("runs")
 
@@ -60,6 +60,20 @@ def stored_manifest(
     changed = (name for name in before | after if before.get(name) != after.get(name))
     refuse_changes(directory.path, (f"data.{name} has changed" for name in changed))
     return manifest
+
+
+def extension_of(
+    directory: RunDirectory, stored: Manifest, definition: Definition
+) -> Extension | None:
+    """What this launch adds to the stored run, if anything."""
+    policy, had_passed = definition.resume_policy, stored.status == "passed"
+    if not policy.extends:
+        return None
+    changes = policy.growth(stored.experiment, definition.fields)
+    requests = policy.requests(directory, stored)
+    if not (changes or requests):
+        return None
+    return Extension(at=now(), had_passed=had_passed, changes=changes, requests=requests)
 
 
 def say_it_has_passed(directory: RunDirectory, stored: Manifest, definition: Definition) -> None:
@@ -136,15 +150,18 @@ def resumed_manifest(
     prepared: Prepared,
     data: RunData,
     launch: Launch,
+    extension: Extension | None,
 ) -> Manifest:
+    of_traits = ResumePolicy(appendable=["*"] if extension else [])  # A new part has its own.
     refuse_changes(
-        directory.path, ResumePolicy().refusals(stored.traits, prepared.traits, finished=False)
+        directory.path, of_traits.refusals(stored.traits, prepared.traits, finished=False)
     )
     manifest = new_manifest(stored.run_id, definition, prepared, data)
     manifest.started_at, manifest.journal_entries = stored.started_at, stored.journal_entries
     manifest.spend, manifest.spend_by_track = stored.spend, stored.spend_by_track
     manifest.active_minutes = directory.active_seconds(stored) / 60
     manifest.code_changes = list(stored.code_changes)
+    manifest.extensions = [*stored.extensions, *filter(None, [extension])]
     if files := stored.code.differences(manifest.code):
         if not launch.allow_code_change:
             raise InputError(

@@ -119,6 +119,14 @@ class Track(Protocol):
 
 
 @runtime_checkable
+class Reopening(Protocol):
+    """A track that may have more to do although its stop was `final`, as its run has grown."""
+
+    def reopens(self, checkpoint: Checkpoint) -> bool:
+        """Whether to ask it to plan again. It is called before `restore`."""
+
+
+@runtime_checkable
 class Prepaid(Protocol):
     """A track that pays for model calls while it plans, before its units run, as a search does."""
 

@@ -167,6 +167,8 @@ RESUME_POLICY = ResumePolicy(
         *cap_fields("spend"),
         *cap_fields("arms.*.spend"),
     ),
+    appendable=("arms",),
+    extends=True,
 )
 
 

@@ -61,6 +61,8 @@ class BoundaryLoop:
             self._watcher.watch(index)
             for driver in wave:
                 driver.begin()
+            for driver in wave:
+                driver.reset_clock()
             self._wave = wave
             self._collect_all(wave)  # What Redis has kept of a resumed run is not submitted again.
             self._submit(wave)

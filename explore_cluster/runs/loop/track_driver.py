@@ -10,7 +10,15 @@ from explore_cluster.runs.caps import SPEND_EXHAUSTED
 from explore_cluster.runs.clock import Clock
 from explore_cluster.runs.progress import TrackProgress
 from explore_cluster.runs.storage.history import History
-from explore_cluster.runs.tracks import Checkpoint, EpochResults, Plan, RunFailure, Stop, Track
+from explore_cluster.runs.tracks import (
+    Checkpoint,
+    EpochResults,
+    Plan,
+    Reopening,
+    RunFailure,
+    Stop,
+    Track,
+)
 
 # The script looks at each kind of need for each grant, so their number must stay small.
 MAX_NEEDS_AN_EPOCH = 256
@@ -55,12 +63,13 @@ class TrackDriver:
             self._pending_epoch(*saved) for saved in history.saved_plans(self._checkpoint)
         )
         stop = self._checkpoint.stop
-        self.stop = stop if stop and stop.final else None
-        self._warm, self._began_at = False, 0.0
+        reopened = isinstance(track, Reopening) and track.reopens(self._checkpoint)
+        self.stop = stop if stop and stop.final and not reopened else None
         self._least_seconds = self._checkpoint.seconds
         if stop and stop.outage_began is not None:
             self._least_seconds = stop.outage_began
             clock.put(track.folder, stop.outage_began)
+        self._warm, self._began_at = False, self.seconds
 
     @property
     def finished(self) -> bool:
@@ -76,7 +85,10 @@ class TrackDriver:
 
     def begin(self) -> None:
         self.track.restore(self._checkpoint)
-        self._began_at = self.seconds
+        self.reset_clock()
+
+    def reset_clock(self) -> None:
+        """Take back the time that restoring the wave's tracks took."""
         self._clock.put(self.track.folder, self._began_at)
 
     def end(self) -> None:

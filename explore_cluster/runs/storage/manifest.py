@@ -33,6 +33,26 @@ class CodeChange(BaseModel):
     files: list[str]
 
 
+class Growth(BaseModel):
+    """A field that grew. `before` is null for a table that is new, and `after` for a limit that
+    was removed."""
+
+    field: str
+    before: JsonValue
+    after: JsonValue
+
+
+class Extension(BaseModel):
+    """One launch that gave a stored run more to do."""
+
+    at: datetime
+    had_passed: bool
+    """If so, whoever extended it had seen a verdict."""
+    changes: list[Growth]
+    requests: list[str] = []
+    """The options of the command that asked for work, such as `--retry-failed`."""
+
+
 class Manifest(BaseModel):
     format_version: int = FORMAT_VERSION
     product_version: str = VERSION
@@ -61,3 +81,14 @@ class Manifest(BaseModel):
     code: Code
     code_sha256: str
     code_changes: list[CodeChange] = []
+    extensions: list[Extension] = []
+
+    def extension_caveat(self) -> str:
+        """A sentence, after a space, that ends a verdict if the run grew after it had passed."""
+        times = sum(each.had_passed for each in self.extensions)
+        return (
+            f" The run was extended {'once' if times == 1 else f'{times} times'} after it had "
+            "passed, so a false winner is likelier than in a run of this size from the start."
+            if times
+            else ""
+        )

@@ -52,6 +52,7 @@ class ArmsReader(Reader):
             for each in self._replicates()
         ]
         comparison = compare(experiment, arms, finished=manifest.status == "passed")
+        comparison.verdict += manifest.extension_caveat()
         crews = crew_results(self.directory)
         return ArmsResult._read(
             self.directory, self.manifest, arms=arms, comparison=comparison, crews=crews
