@@ -5,6 +5,7 @@ import math
 import os
 import subprocess
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 # OpenBLAS, MKL, BLIS, NumExpr and PyTorch all follow the first unless their own variable is set.
@@ -41,6 +42,13 @@ def usable_gpus() -> list[str]:
             query, capture_output=True, text=True, check=True, timeout=60
         ).stdout.split()
     return []
+
+
+def with_gpus(variables: dict[str, str], gpus: Sequence[str]) -> dict[str, str]:
+    """The variables of a process that is to see only these GPUs."""
+    # nvidia-smi numbers GPUs by bus, and CUDA by speed unless it is told otherwise.
+    order = {} if GPU_VARIABLE in variables else {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
+    return order | variables | {GPU_VARIABLE: ",".join(gpus)}
 
 
 def thread_limits(slots: int, taken: int = 1) -> dict[str, str]:

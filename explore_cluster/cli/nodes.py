@@ -55,6 +55,9 @@ def worker(
     data: Annotated[
         list[Path] | None, Option(metavar="PATH", help="A folder that on_node data may lie in.")
     ] = None,
+    servers: Annotated[
+        Path | None, Option(metavar="FILE", help="A file of the [servers] that runs may use here.")
+    ] = None,
     exit_when_idle: Annotated[
         float | None, Option(metavar="SECONDS", help="Leave the fleet after so long without work.")
     ] = None,
@@ -83,6 +86,7 @@ def worker(
         "memory_mib": memory_mib,
         "install": install or None,
         "data": data or None,
+        "servers": servers,
         "exit_when_idle": exit_when_idle,
         "work_dir": work_dir,
     }

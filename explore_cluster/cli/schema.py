@@ -8,7 +8,7 @@ from typer import Argument
 
 from explore_cluster.runs.registry import KINDS
 
-_OTHER_FILES = ["crew-replay", "catalog", "robot-profile", "model"]
+_OTHER_FILES = ["crew-replay", "catalog", "robot-profile", "servers", "model"]
 _NAMES = f"One of: {', '.join([kind.file_name for kind in KINDS.values()] + _OTHER_FILES)}."
 
 

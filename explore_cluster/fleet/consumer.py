@@ -73,6 +73,7 @@ def main() -> None:
             owns=config.owns,
             slots=config.slots,
             hides_gpus=config.hides_gpus,
+            server_requests=socket.socket(fileno=config.server_requests),
         )
 
     def run(unit: str, token: str) -> dict[str, int]:

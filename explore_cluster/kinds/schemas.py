@@ -19,6 +19,7 @@ MODELS = {
     "crew-replay": "explore_cluster.crews.replay_file:ReplayFile",
     "catalog": "explore_cluster.kinds.arms.catalog:CatalogFile",
     "robot-profile": "explore_workers.robot.physical.profile_file:ProfileFile",
+    "servers": "explore_cluster.fleet.protocol.servers:ServersFile",
     "model": "explore_cluster.models.table:Table",
 }
 _MODEL_FILE = {

@@ -56,7 +56,9 @@ def coordinate(definition: Definition, launch: Launch) -> RunDirectory:
         held.enter_context(surroundings(definition, install=launch.install))
         prepared = definition.prepare(directory if stored else None)
         preflight.check_fleet(launch, prepared)
-        offers = preflight.local_nodes(launch, prepared, [definition.experiment.resources.needs()])
+        offers = preflight.local_nodes(
+            launch, definition, prepared, [definition.experiment.resources.needs()]
+        )
         if stored:
             manifest = preflight.resumed_manifest(
                 directory, stored, definition, prepared, data, launch, extension

@@ -6,13 +6,16 @@ import itertools
 import json
 import logging
 import os
+import sys
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from explore_cluster.base.errors import InputError
 from explore_cluster.base.files import files_under, sha256_of, write_atomically
 from explore_cluster.fleet.client.data_server import DataSource, SourceFile
+from explore_cluster.fleet.protocol.code import gather
 from explore_cluster.fleet.protocol.data import (
     MAX_DATA_FILES,
     MAX_LISTING_BYTES,
@@ -38,6 +41,10 @@ class RunData:
     sets: dict[str, DataSet] = field(default_factory=dict)
     sources: list[DataSource] = field(default_factory=list)
     """Those that the run sends."""
+    server_files: SentData | None = None
+    """The files that the servers' commands name. They travel as one more data set."""
+    servers: dict[str, str] = field(default_factory=dict)
+    """For each server, a hash of its command and those files. A change is one of the run's code."""
 
     @property
     def identities(self) -> dict[str, str]:
@@ -50,13 +57,14 @@ class RunData:
 
 
 def read_data(definition: Definition) -> RunData:
-    found = RunData()
+    found = _read_servers(definition)
     for name, options in definition.experiment.data.items():
         if options.on_node:
             found.sets[name] = NodeData(path=options.path)
             continue
         try:
-            found.sources.append(_read_source(name, options.located(definition.folder)))
+            root = options.located(definition.folder)
+            found.sources.append(_read_source(f"data.{name}", root, files_under(root, _is_data)))
         except OSError as error:
             raise InputError(
                 f"data.{name}: {error.filename}: {error.strerror}; correct the path, or if only "
@@ -66,17 +74,48 @@ def read_data(definition: Definition) -> RunData:
     return found
 
 
-def _read_source(name: str, root: Path) -> DataSource:
+def _read_servers(definition: Definition) -> RunData:
+    """A command brings the files that it names, the modules that those import, and `include`."""
+    folder, experiment = definition.folder, definition.experiment
+    commands = {name: each.command for name, each in experiment.servers.items() if each.command}
+    words = {word.rpartition("=")[2] for command in commands.values() for word in command}
+    inside = [
+        Path(w) for w in sorted(words) if Path(w).parts and not {"..", "/"} & {*Path(w).parts}
+    ]
+    named = [folder / path for path in inside if os.path.exists(folder / path)]  # noqa: PTH110
+    modules = {w.removesuffix(".py").partition(".")[0] for w in words}
+    beside = (
+        m
+        for m in modules
+        if m.isidentifier()
+        and any(map(os.path.isfile, (folder / f"{m}.py", folder / m / "__init__.py")))
+    )
+    plugins = {name: f"{name}:main" for name in beside if name not in sys.stdlib_module_names}
+    sources = []
+    if named or plugins:
+        bundle = gather(folder, plugins, experiment.code.include, ())
+        files = {folder / name for name in bundle.contents}
+        files.update(file for path in named for file in files_under(path, _is_data))
+        sources.append(_read_source("servers", folder, sorted(files)))
+    sent = sources[0].data if sources else None
+    digests = {
+        name: hashlib.sha256(json.dumps([command, sent and sent.sha256]).encode()).hexdigest()
+        for name, command in commands.items()
+    }
+    return RunData(sources=sources, server_files=sent, servers=digests)
+
+
+def _read_source(name: str, root: Path, found: Iterable[Path]) -> DataSource:
     root.stat()
-    paths = list(itertools.islice(map(str, files_under(root, _is_data)), MAX_DATA_FILES + 1))
+    paths = list(itertools.islice(map(str, found), MAX_DATA_FILES + 1))
     too_many = InputError(
-        f"data.{name}: {root} passes the limit of {MAX_DATA_FILES:,} files; pack them into "
+        f"{name}: {root} passes the limit of {MAX_DATA_FILES:,} files; pack them into "
         "archives, or put them on the nodes and use on_node"
     )
     if len(paths) > MAX_DATA_FILES:
         raise too_many
     if not paths:
-        raise InputError(f"data.{name}: {root} is no file, nor a folder with one; correct the path")
+        raise InputError(f"{name}: {root} is no file, nor a folder with one; correct the path")
     hashes, is_folder = _KnownHashes(name, root), root.is_dir()
     lines, files = [], []
     for path in paths:
@@ -119,9 +158,7 @@ class _KnownHashes:
         settled = time.time_ns() - facts.st_ctime_ns > _SETTLED_NS
         if key not in self._before:
             if self._hashed_bytes < _BYTES_WORTH_A_NOTICE <= self._hashed_bytes + facts.st_size:
-                log.info(
-                    "Hashing data.%s. Later launches do that only for what changed.", self._name
-                )
+                log.info("Hashing %s. Later launches do that only for what changed.", self._name)
             self._hashed_bytes += facts.st_size
         digest = self._before.get(key) or sha256_of(Path(path))
         if settled:

@@ -58,7 +58,7 @@ def forecast(definition: Definition, launch: Launch) -> Forecast:
         preflight.check_fleet(launch, prepared)
         usual = Route("default", needs=definition.experiment.resources.needs())
         routes = sorted(prepared.first_routes()) or [usual]
-    offers = preflight.local_nodes(launch, prepared, {route.needs for route in routes})
+    offers = preflight.local_nodes(launch, definition, prepared, {route.needs for route in routes})
     if directory and stored:
         extension = preflight.extension_of(directory, stored, definition)
         if extension or stored.status != "passed":

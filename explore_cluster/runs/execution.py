@@ -11,6 +11,7 @@ from explore_cluster.base.inputs import Options
 from explore_cluster.fleet.protocol.data import DATA_NAME, variable_of
 from explore_cluster.fleet.protocol.program import KeepOutput
 from explore_cluster.fleet.protocol.resources import Resources
+from explore_cluster.fleet.protocol.servers import Servers
 
 _MOST_DATA_SETS = 100
 
@@ -84,6 +85,9 @@ class ExecutionOptions(Options):
 
     resources: Resources = Resources()
     """What each unit needs. An item's own `resources` win."""
+
+    servers: Servers = {}
+    """Programs that a node starts when a unit first calls them, and shares among its slots."""
 
     max_units_per_runner: int | None = Field(default=None, ge=1)
     """Replace a runner after this many units, for code that leaks."""

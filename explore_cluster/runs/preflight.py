@@ -17,7 +17,7 @@ from explore_cluster.fleet.local.cluster import (
 from explore_cluster.fleet.local.installing import require_server
 from explore_cluster.fleet.protocol.code import unmet_requirements
 from explore_cluster.fleet.protocol.program import Program
-from explore_cluster.fleet.protocol.resources import MAX_SLOTS, Needs, Offer
+from explore_cluster.fleet.protocol.resources import MAX_SLOTS, ONE_SLOT, Needs, Offer
 from explore_cluster.fleet.protocol.settings import FleetSettings, read_settings
 from explore_cluster.fleet.store.connection import Store
 from explore_cluster.runs.data import RunData
@@ -114,12 +114,15 @@ def check_fleet(launch: Launch, prepared: Prepared) -> None:
         raise InputError(f"code.requirements: this machine lacks {unmet}, or add --install")
 
 
-def local_nodes(launch: Launch, prepared: Prepared, needs: Collection[Needs]) -> list[Offer]:
+def local_nodes(
+    launch: Launch, definition: Definition, prepared: Prepared, needs: Collection[Needs]
+) -> list[Offer]:
     """The nodes to start on this machine. With no fleet, units of these needs must fit them."""
     if not (slots := launch.local_slots or (0 if launch.address else default_slots())):
         return []
     crews = 0 if launch.address else crew_nodes(prepared)
-    offers = divide_machine(slots, crews and max(crews, min(2, slots)), needs)
+    whole = bool(definition.experiment.servers) or any(each != ONE_SLOT for each in needs)
+    offers = divide_machine(slots, crews and max(crews, min(2, slots)), whole=whole)
     for each in () if launch.address else needs:
         if shortfall := offers[0].shortfall(each):
             raise InputError(f"resources: {too_small(shortfall)}")
@@ -138,6 +141,7 @@ def new_manifest(
         experiment_sha256=digest_of(definition.fields),
         traits=prepared.traits,
         data=data.identities,
+        servers=data.servers,
         code=prepared.bundle.code,
         code_sha256=prepared.bundle.code.digest(),
     )
@@ -162,7 +166,8 @@ def resumed_manifest(
     manifest.active_minutes = directory.active_seconds(stored) / 60
     manifest.code_changes = list(stored.code_changes)
     manifest.extensions = [*stored.extensions, *filter(None, [extension])]
-    if files := stored.code.differences(manifest.code):
+    servers = [f"servers.{n}" for n, was in stored.servers.items() if data.servers.get(n) != was]
+    if files := stored.code.differences(manifest.code) + servers:
         if not launch.allow_code_change:
             raise InputError(
                 f"the code has changed since {directory.path} began ({', '.join(files[:5])}); "
@@ -187,6 +192,8 @@ def program_of(run_id: str, definition: Definition, prepared: Prepared, data: Ru
         resources=experiment.resources,
         data=data.sets,
         keep_output=experiment.keep_output,
+        servers=experiment.servers,
+        server_files=data.server_files,
     )
 
 

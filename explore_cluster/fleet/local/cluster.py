@@ -10,7 +10,7 @@ import shutil
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import BinaryIO, Self
 
@@ -23,7 +23,7 @@ from explore_cluster.fleet.protocol.built_ins import built_ins
 from explore_cluster.fleet.protocol.data import DataSet, NodeData
 from explore_cluster.fleet.protocol.messages import LOCAL_VARIABLE, LocalNode
 from explore_cluster.fleet.protocol.program import Program
-from explore_cluster.fleet.protocol.resources import ONE_SLOT, Needs, Offer
+from explore_cluster.fleet.protocol.resources import Offer
 from explore_cluster.fleet.protocol.settings import (
     PREFIX,
     MachineSettings,
@@ -54,16 +54,16 @@ def default_slots() -> int:
     return usable_cores()
 
 
-def divide_machine(slots: int, alike: int = 0, needs: Collection[Needs] = ()) -> list[Offer]:
+def divide_machine(slots: int, alike: int = 0, *, whole: bool = False) -> list[Offer]:
     """Two nodes where there are slots for two, so that a failed unit has another to try.
 
-    Units that need more than a slot get one node, which has the whole machine. With `alike`, there
+    With `whole`, one node has the whole machine, for wide units or servers. With `alike`, there
     are that many, with equal slots and memory.
     """
     machine = read_settings(MachineSettings).offer(slots)
     if alike:
         shares = [max(1, slots // alike)] * alike
-    elif any(each != ONE_SLOT for each in needs):
+    elif whole:
         shares = [slots]
     else:
         shares = [share for share in (slots - slots // 2, slots // 2) if share]
@@ -142,7 +142,7 @@ class LocalCluster:
                 data=on_node_paths(program.data),
                 work_dir=self._home / "nodes" / f"local-{number}",
             )
-            local = LocalNode(offer=offer, data=dict(data))
+            local = LocalNode(offer=offer, data=dict(data), program=program.digest())
             self._add(name, functools.partial(self._spawn_node, settings, local, folder))
 
     def merge_nodes(self) -> None:

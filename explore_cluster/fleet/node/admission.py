@@ -16,13 +16,13 @@ from explore_cluster.base.errors import ExploreClusterError, InputError, describ
 from explore_cluster.base.files import sha256_of
 from explore_cluster.base.locks import take_lock
 from explore_cluster.base.threads import repeating_thread
-from explore_cluster.fleet.node.provisions import Provisions, Refusal
+from explore_cluster.fleet.node.provisions import NodeTerms, Provisions, Refusal
+from explore_cluster.fleet.node.server_process import ServerSpec
 from explore_cluster.fleet.protocol import sandboxing
 from explore_cluster.fleet.protocol.built_ins import built_ins
 from explore_cluster.fleet.protocol.code import gather, installed_digest, software_of
 from explore_cluster.fleet.protocol.environments import site_packages
 from explore_cluster.fleet.protocol.program import Code, Installation, Program
-from explore_cluster.fleet.protocol.settings import NodeSettings
 from explore_cluster.fleet.protocol.workspace import EXIT_SECONDS, Workspace
 from explore_cluster.fleet.store import blobs
 from explore_cluster.fleet.store.connection import Store, Unreachable
@@ -41,21 +41,18 @@ class Admission:
     """Accepts or refuses each run, in a thread of its own so that no download delays a beat."""
 
     def __init__(
-        self,
-        settings: NodeSettings,
-        workspace: Workspace,
-        store: Store,
-        news: threading.Event,
-        local_data: Mapping[str, Path] | None = None,
+        self, terms: NodeTerms, workspace: Workspace, store: Store, news: threading.Event
     ) -> None:
-        self._settings, self._workspace, self._store, self._news = settings, workspace, store, news
+        self._terms, self._settings = terms, terms.settings
+        self._workspace, self._store, self._news = workspace, store, news
         self._folder = Path.cwd()
         self._wanted: Mapping[str, str] = {}
         self._last_wanted: dict[str, tuple[str, float]] = {}
         self._reconsider: dict[str, float] = {}
         self._exit_by: dict[str, float] = {}
         self._wake = threading.Event()
-        self._local_data = local_data or {}
+        self.servers: dict[tuple[str, str], ServerSpec] = {}
+        """Those of accepted programs, by program and name. Replaced whole, never changed."""
         self._provisions: dict[str, Provisions] = {}
         self._worth_preparing: Collection[str] = ()
         self.verdicts: dict[str, str | None] = {}
@@ -148,6 +145,7 @@ class Admission:
         shutil.rmtree(self._workspace.programs / program, ignore_errors=True)
 
     def _release(self, program: str) -> None:
+        self.servers = {key: spec for key, spec in self.servers.items() if key[0] != program}
         if provisions := self._provisions.pop(program, None):
             provisions.close()
 
@@ -177,7 +175,7 @@ class Admission:
             }
         self._check_models(program)
         if name not in self._provisions:
-            self._provisions[name] = Provisions(program, self._settings, self._local_data)
+            self._provisions[name] = Provisions(program, self._terms)
         provisions = self._provisions[name]
         if provisions.pending:
             return False
@@ -201,6 +199,9 @@ class Admission:
             data=provisions.data,
             software=software_of(code, ((files / path).read_bytes() for path in origins), packages),
         )
+        self.servers = self.servers | {
+            (name, s): spec for s, spec in provisions.servers(folder).items()
+        }
         (files.parent / "new").write_text(installation.model_dump_json(), encoding="utf-8")
         (files.parent / "new").replace(self._workspace.installation(name))
         return True

@@ -19,6 +19,8 @@ from explore_cluster.base.errors import InputError
 from explore_cluster.base.locks import is_locked, take_lock
 from explore_cluster.base.logs import log_to_stderr
 from explore_cluster.fleet.node.admission import Admission
+from explore_cluster.fleet.node.provisions import NodeTerms
+from explore_cluster.fleet.node.server_pool import GpuNews, ServerPool
 from explore_cluster.fleet.protocol.messages import CONFIG_VARIABLE, ConsumerConfig, LocalNode
 from explore_cluster.fleet.protocol.settings import NodeSettings, child_environment
 from explore_cluster.fleet.protocol.sidecar import Sidecar, SidecarChannel
@@ -54,6 +56,8 @@ class _Heartbeat(ScriptReply):
     quarantined: dict[str, str] = {}
     programs: dict[str, str] = {}
     worth_preparing: dict[str, bool] = {}
+    granted_gpus: dict[str, bool] = {}
+    gpus_wanted: bool = False
     busy: int = 0
     worked: int = 0
     """When a grant of the node last began or ended. Only one that exits when idle is told."""
@@ -75,10 +79,9 @@ def run_node(
 
     A signal stops a `local` node at once, and any units that it runs with it.
     """
-    if settings.install and not settings.accept_code:
-        raise InputError(
-            "--install runs the code of any package that a run names; add --accept-code"
-        )
+    if sidecar and settings.servers:
+        raise InputError("a device's node opens no port; run the servers elsewhere, and give a url")
+    terms = NodeTerms.of(settings, local)
     with Store.reach(address, f"node {settings.name}") as store:
         check_rights(store)
         workspace = _open_workspace(settings, address)
@@ -96,7 +99,7 @@ def run_node(
                 sidecar_channel.post_lease(None)
                 sidecar.start(sidecar_channel)
                 workspace = dataclasses.replace(workspace, sidecar_channel=sidecar_channel)
-            _Supervisor(settings, workspace, store, sidecar, local).run()
+            _Supervisor(terms, workspace, store, sidecar).run()
 
 
 def _open_workspace(settings: NodeSettings, address: Address) -> Workspace:
@@ -117,22 +120,24 @@ def _open_workspace(settings: NodeSettings, address: Address) -> Workspace:
 
 class _Supervisor:
     def __init__(
-        self,
-        settings: NodeSettings,
-        workspace: Workspace,
-        store: Store,
-        sidecar: Sidecar | None,
-        local: LocalNode | None,
+        self, terms: NodeTerms, workspace: Workspace, store: Store, sidecar: Sidecar | None
     ) -> None:
+        settings = terms.settings
         self._settings, self._workspace, self._store = settings, workspace, store
-        self._sidecar, self._drains = sidecar, local is None
-        self._offer = local.offer if local else settings.offer(settings.slots)
+        self._sidecar, self._drains = sidecar, terms.local is None
+        self._offer = terms.offer
         self._idle_since = time.monotonic()
         workspace.leaving.unlink(missing_ok=True)
         self._incarnation = secrets.token_hex(8)
         self._news = threading.Event()
-        self._admission = Admission(
-            settings, workspace, Store(store.address), self._news, local.data if local else None
+        self._admission = Admission(terms, workspace, Store(store.address), self._news)
+        self._hides_gpus = settings.gpus is not None
+        self._servers = ServerPool(
+            lambda: self._admission.servers,
+            terms.offer.gpus,
+            workspace,
+            self._news,
+            hides_gpus=self._hides_gpus,
         )
         self._signals = 0
         self._last = _Heartbeat(drained=(workspace.root / "drained").exists())
@@ -235,6 +240,7 @@ class _Supervisor:
             accepts={program: True for program, why in verdicts.items() if why is None},
             refuses={program: why for program, why in verdicts.items() if why},
             preparing=preparing,
+            lent_gpus=self._servers.lent,
             exits_when_idle=settings.exit_when_idle is not None,
         )
         # A runner holds its key's file lock while it works, so a free lock proves that it stopped.
@@ -243,7 +249,7 @@ class _Supervisor:
             for key, token in self._last.quarantined.items()
             if not is_locked(self._workspace.key_lock(key))
         }
-        return self._store.call(
+        reply = self._store.call(
             "heartbeat",
             _Heartbeat,
             spec.model_dump_json().encode(),
@@ -252,6 +258,9 @@ class _Supervisor:
             confirmed=confirmed,
             longest_lease=max(spec.lease, self._last.longest_lease),
         )
+        if not reply.conflict:
+            self._servers.gpu_news = GpuNews(spec.lent_gpus, reply.granted_gpus, reply.gpus_wanted)
+        return reply
 
     def _yield_to(self, conflict: _Conflict) -> None:
         """Wait one lease, in case the rival is dead and only its heartbeat is still fresh."""
@@ -305,12 +314,14 @@ class _Supervisor:
             slots=self._settings.slots,
             owns=self._settings.owns,
             workspace=self._workspace,
-            hides_gpus=self._settings.gpus is not None,
+            hides_gpus=self._hides_gpus,
+            server_requests=self._servers.slots_end.fileno(),
         )
         environment = child_environment(self._store.address.url)
         return Child(
             module_command("explore_cluster.fleet.consumer"),
             environment=environment | {CONFIG_VARIABLE: config.model_dump_json()},
+            inherits=[config.server_requests],
             own_group=False,
         )
 
@@ -319,6 +330,7 @@ class _Supervisor:
             self._admission.close()
         if self._celery:
             self._celery.close()
+        self._servers.close()
         self._admission.close()
         with contextlib.suppress(StoreError, InputError):
             self._store.call(

@@ -47,8 +47,14 @@ def site_packages(environment: Path) -> Path:
     return Path(sysconfig.get_path("purelib", "venv", {"base": str(environment)}))
 
 
-def activated(environment: Path, variables: dict[str, str]) -> dict[str, str]:
-    """The variables of a process that runs in the environment."""
+def python_of(environment: Path | None) -> str:
+    return str(environment / "bin/python") if environment else sys.executable
+
+
+def activated(environment: Path | None, variables: dict[str, str]) -> dict[str, str]:
+    """The variables of a process that runs in the environment, if there is one."""
+    if environment is None:
+        return variables
     first = {"PATH": environment / "bin", "PYTHONPATH": site_packages(environment)}
     return variables | {
         name: os.pathsep.join(filter(None, [str(path), variables.get(name)]))
@@ -73,7 +79,7 @@ def _build(cache: Cache, folder: Path, requirements: Sequence[str]) -> None:
     with contextlib.closing(cache.pin("downloads")) as downloads:
         _uv(folder, downloads, "venv", "--allow-existing", "--python", sys.executable, ".")
         files = ("--requirements", "requirements.txt", "--constraints", "constraints.txt")
-        python = ("--python", str(folder / "bin/python"))
+        python = ("--python", python_of(folder))
         _uv(folder, downloads, "pip", "install", "--compile-bytecode", *python, *files)
         with contextlib.suppress(ExploreClusterError):  # They can go once the build is over.
             cache.measure(downloads)

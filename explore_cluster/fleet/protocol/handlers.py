@@ -13,7 +13,8 @@ from typing import Any, Protocol
 from explore_cluster.base.errors import encodable
 from explore_cluster.base.plugins import load_plugin
 from explore_cluster.fleet.protocol.program import Program
-from explore_cluster.fleet.protocol.requests import ASK, FETCH, Requester
+from explore_cluster.fleet.protocol.requests import ASK, FETCH, SERVER, Requester
+from explore_cluster.fleet.protocol.servers import HOST, ServerAnswer, ServerUnavailable
 from explore_cluster.fleet.protocol.units import AttemptOutcome
 
 ARTIFACTS = "artifacts"
@@ -72,6 +73,17 @@ class Attempt:
         if not path.exists() and (problem := self.requester.request(FETCH, digest.encode())):
             raise FileNotFoundError(problem.decode())
         return path
+
+    def server(self, name: str) -> tuple[str, int]:
+        """The host and port of one of the run's `servers`, once it is healthy.
+
+        The wait does not count against the unit's timeout. After a lost connection, call it again:
+        a server that has crashed is started afresh. Raises `ServerUnavailable`.
+        """
+        answer = ServerAnswer.model_validate_json(self.requester.request(SERVER, name.encode()))
+        if answer.problem:
+            raise ServerUnavailable(answer.problem)
+        return HOST, answer.port
 
     def keep_file(self, path: Path) -> str:
         """Copy a file to be sent to the run directory, and return its name there."""

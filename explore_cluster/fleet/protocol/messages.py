@@ -52,6 +52,8 @@ class ConsumerConfig(BaseModel):
     workspace: Workspace
     hides_gpus: bool
     """The owner named the node's GPUs, so a unit that asks for none sees none in any run."""
+    server_requests: int
+    """An inherited socket, on which slots send the supervisor each `ServerClaim`."""
 
 
 LOCAL_VARIABLE = "EXPLORE_CLUSTER_LOCAL_NODE"
@@ -64,3 +66,5 @@ class LocalNode(BaseModel):
     """Its part of the machine."""
     data: dict[str, Path] = {}
     """Where the coordinator's data sets are, by hash. The node reads them in place."""
+    program: str | None = None
+    """The run's own. The node starts that one's servers, although it accepts no other's code."""

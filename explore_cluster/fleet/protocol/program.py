@@ -6,9 +6,10 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BaseModel, JsonValue, StringConstraints
 
-from explore_cluster.fleet.protocol.data import DataName, DataSet, Sha256
+from explore_cluster.fleet.protocol.data import DataName, DataSet, SentData, Sha256
 from explore_cluster.fleet.protocol.endpoints import Endpoint
 from explore_cluster.fleet.protocol.resources import Resources
+from explore_cluster.fleet.protocol.servers import Servers
 from explore_cluster.fleet.protocol.units import PluginName, Software
 
 RunId = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,99}$")]
@@ -79,6 +80,9 @@ class Program(BaseModel):
     """Of a unit that has none of its own."""
     data: dict[DataName, DataSet] = {}
     keep_output: KeepOutput = "failed"
+    servers: Servers = {}
+    server_files: SentData | None = None
+    """The folder in which the servers' commands run, if they name any files."""
 
     def digest(self) -> str:
         return hashlib.sha256(self.model_dump_json().encode()).hexdigest()[:32]

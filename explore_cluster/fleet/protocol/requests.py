@@ -8,7 +8,7 @@ from typing import Self
 
 from explore_cluster.base.frames import Channel, Frame
 
-ASK, TELL, FETCH = b"ask", b"tell", b"fetch"
+ASK, TELL, FETCH, SERVER = b"ask", b"tell", b"fetch", b"server"
 # A grant may pass to a new runner, which must not take the old one's answers for its own.
 _NUMBERS = itertools.count(secrets.randbelow(2**40) + 1)
 
@@ -24,7 +24,7 @@ class RunnerRequest:
     @classmethod
     def read(cls, frame: Frame) -> Self | None:
         kind, _, number = frame[0].partition(b" ")
-        known = kind in (ASK, TELL, FETCH) and number.isdigit()
+        known = kind in (ASK, TELL, FETCH, SERVER) and number.isdigit()
         return cls(kind, int(number), frame[1]) if known else None
 
 

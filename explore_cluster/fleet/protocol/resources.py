@@ -1,9 +1,9 @@
 """What a unit needs of a node, and what a node offers. lua/resources.lua does the accounting."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple, Self
+from typing import Annotated, NamedTuple, Self
 
-from pydantic import BaseModel, Field, field_validator
+from pydantic import AfterValidator, BaseModel, Field
 
 from explore_cluster.base.inputs import Options
 from explore_cluster.base.text import count
@@ -37,6 +37,20 @@ class Needs(NamedTuple):
 ONE_SLOT = Needs()
 
 
+def _check_gpus(gpus: float) -> float:
+    if gpus > 1 and gpus % 1:
+        raise ValueError("give a whole number of GPUs, or a share of one, such as 0.25")
+    return gpus
+
+
+Gpus = Annotated[float, Field(ge=0, le=MAX_GPUS), AfterValidator(_check_gpus)]
+
+
+def in_thousandths(gpus: float) -> int:
+    """Rounded down, so that three thirds fit one GPU."""
+    return max(1, int(gpus * WHOLE_GPU + 1e-6)) if gpus else 0
+
+
 class Resources(Options):
     cpus: int = Field(default=1, ge=1, le=MAX_SLOTS)
     """The slots that a unit takes."""
@@ -44,21 +58,13 @@ class Resources(Options):
     memory_mib: int | None = Field(default=None, ge=1, le=MAX_MEMORY_MIB)
     """The memory that is set aside for a unit. One that uses more is killed."""
 
-    gpus: float = Field(default=0, ge=0, le=MAX_GPUS)
+    gpus: Gpus = 0
     """Whole GPUs, or a share of one, such as 0.25."""
-
-    @field_validator("gpus")
-    @classmethod
-    def _check_gpus(cls, gpus: float) -> float:
-        if gpus > 1 and gpus % 1:
-            raise ValueError("give a whole number of GPUs, or a share of one, such as 0.25")
-        return gpus
 
     def needs(self, own: Mapping[str, float | None] | None = None) -> Needs:
         """With `own`, a unit's own checked fields, laid over these."""
         asked = self.model_copy(update=own) if own else self
-        milli_gpus = max(1, int(asked.gpus * WHOLE_GPU + 1e-6)) if asked.gpus else 0
-        return Needs(asked.cpus, asked.memory_mib or 0, milli_gpus)
+        return Needs(asked.cpus, asked.memory_mib or 0, in_thousandths(asked.gpus))
 
 
 class Offer(BaseModel):

@@ -10,6 +10,8 @@ from explore_cluster.base.plugins import load_plugin
 
 Mode = Literal["bubblewrap", "landlock", "none"]
 MODE_VARIABLE = "EXPLORE_CLUSTER_SANDBOX"
+GRANTED_GPUS_VARIABLE = "EXPLORE_CLUSTER_GRANTED_GPUS"
+"""The GPUs that a runner was granted. Only these may be given to its sandboxes."""
 SCRATCH_VARIABLE = "EXPLORE_CLUSTER_SCRATCH"
 """Where sandboxes keep their files, if not in the temporary folder. A runner sets it."""
 

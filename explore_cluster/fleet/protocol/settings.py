@@ -107,6 +107,9 @@ class NodeSettings(MachineSettings):
     data: list[Path] = []
     """The folders in which a run's `on_node` data may lie."""
 
+    servers: Path | None = None
+    """A file whose `[servers]` table declares the servers that runs may use on it."""
+
     exit_when_idle: float | None = Field(default=None, gt=0, allow_inf_nan=False)
     """It leaves the fleet after so many seconds without work."""
 

@@ -9,11 +9,12 @@ from typing import Any
 
 from explore_cluster.base.files import write_atomically
 from explore_cluster.fleet.protocol.handlers import SHA256
-from explore_cluster.fleet.protocol.requests import ASK, FETCH, RunnerRequest
+from explore_cluster.fleet.protocol.requests import ASK, FETCH, SERVER, RunnerRequest
 from explore_cluster.fleet.protocol.sidecar import PostedLease
 from explore_cluster.fleet.protocol.units import AttemptOutcome, Work
 from explore_cluster.fleet.protocol.workspace import Workspace
 from explore_cluster.fleet.slot.runner import Runner, RunnerMessage
+from explore_cluster.fleet.slot.server_claims import ServerClaims
 from explore_cluster.fleet.store import blobs
 from explore_cluster.fleet.store.connection import RETRY_SECONDS, ScriptReply, Store, StoreError
 
@@ -62,12 +63,19 @@ def call_as_slot(store: Store, operation: str, /, *body: bytes, **given: object)
 class GrantLease:
     """It renews the lease whenever the slot waits, and raises `GrantEnded` if that is refused."""
 
-    def __init__(self, store: Store, reply: SlotReply, claimant: str, workspace: Workspace) -> None:
+    def __init__(
+        self,
+        store: Store,
+        reply: SlotReply,
+        claimant: str,
+        workspace: Workspace,
+        servers: ServerClaims,
+    ) -> None:
         """`reply` is the one that handed the grant over."""
         assert reply.work is not None
         self.work, self.payloads = reply.work, reply.blobs
         self.names = {"unit": self.work.unit, "token": self.work.token, "claimant": claimant}
-        self._store, self._workspace = store, workspace
+        self._store, self._workspace, self._servers = store, workspace, servers
         self._renewed = reply.asked
         self._unsent = reply if reply.grants or reply.more else None
         self._counted, self._counted_until = 0.0, time.monotonic()
@@ -86,11 +94,11 @@ class GrantLease:
         while not isinstance(message, tuple):
             if message:
                 self._serve(message, runner)
-            elif self._questions:
+            elif self._runner_waits:
                 self._listen(runner)
             left = timeout - (self._counted_time() - began)
             patience = min(left, _MEMORY_POLL_SECONDS) if memory_mib else left
-            message = self.await_message(runner, 0 if self._questions else patience)
+            message = self.await_message(runner, 0 if self._runner_waits else patience)
             if isinstance(message, tuple):
                 break
             if left <= 0:
@@ -176,10 +184,15 @@ class GrantLease:
     def _counted_time(self) -> float:
         """The seconds that count against a timeout. Call it before changing what does."""
         now = time.monotonic()
-        if not (self._questions or self._device_waits):
+        if not (self._runner_waits or self._device_waits):
             self._counted += max(0, min(now, self._suspension) - self._counted_until)
         self._counted_until = now
         return self._counted
+
+    @property
+    def _runner_waits(self) -> bool:
+        """For the coordinator's answer, or for a server to start."""
+        return bool(self._questions or self._servers.unanswered)
 
     @property
     def _suspension(self) -> float:
@@ -206,6 +219,10 @@ class GrantLease:
         if request.kind == FETCH:
             runner.answer(request, self._fetch(request.body.decode(errors="replace")).encode())
             return
+        if request.kind == SERVER:
+            self._counted_time()
+            self._servers.claim(self.work, request)
+            return
         if request.kind == ASK:
             self._counted_time()
             self._questions[request.number] = request
@@ -218,6 +235,13 @@ class GrantLease:
             raise GrantEnded
 
     def _listen(self, runner: Runner) -> None:
+        if self._servers.unanswered:
+            self._counted_time()
+            for request, answer in self._servers.answers(_LISTEN_SECONDS):
+                self._counted_until = time.monotonic()
+                runner.answer(request, answer)
+        if not self._questions:
+            return
         try:
             with self._store.client() as client:
                 popped: Any = client.blpop([f"xc:answers:{self.work.token}"], _LISTEN_SECONDS)

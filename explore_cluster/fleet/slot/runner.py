@@ -15,7 +15,7 @@ from pydantic import ValidationError
 from explore_cluster.base import processes
 from explore_cluster.base.child import Child, module_command
 from explore_cluster.base.frames import Channel
-from explore_cluster.fleet.protocol.environments import activated
+from explore_cluster.fleet.protocol.environments import activated, python_of
 from explore_cluster.fleet.protocol.messages import STACK_SIGNAL, Assignment, RunnerConfig
 from explore_cluster.fleet.protocol.program import Installation
 from explore_cluster.fleet.protocol.requests import RunnerRequest
@@ -43,15 +43,15 @@ class Runner:
         environment: Mapping[str, str],
         output: RunnerOutput,
     ) -> None:
-        python = sys.executable
-        if installed.environment:
-            python = str(installed.environment / "bin/python")
-            environment = activated(installed.environment, dict(environment))
         ours, theirs = socket.socketpair()
         with theirs:
             self._child = Child(
-                module_command("explore_cluster.fleet.runner", str(theirs.fileno()), python=python),
-                environment=environment,
+                module_command(
+                    "explore_cluster.fleet.runner",
+                    str(theirs.fileno()),
+                    python=python_of(installed.environment),
+                ),
+                environment=activated(installed.environment, dict(environment)),
                 output=output.pipe,
                 inherits=[theirs.fileno(), config.batch_buffer],
             )

@@ -9,11 +9,12 @@ import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from explore_cluster.base.machine import GPU_VARIABLE, thread_limits, usable_memory
+from explore_cluster.base.machine import thread_limits, usable_memory, with_gpus
 from explore_cluster.base.threads import repeating_thread
 from explore_cluster.fleet.protocol import batch
 from explore_cluster.fleet.protocol.messages import RunnerConfig
 from explore_cluster.fleet.protocol.program import Installation
+from explore_cluster.fleet.protocol.sandboxing import GRANTED_GPUS_VARIABLE
 from explore_cluster.fleet.protocol.settings import child_environment
 from explore_cluster.fleet.protocol.units import Work
 from explore_cluster.fleet.protocol.workspace import Workspace
@@ -116,9 +117,8 @@ class RunnerPool:
         variables = self._environment | thread_limits(self._slots, key.slots)
         if key.devices is None:
             return variables
-        # nvidia-smi numbers GPUs by bus, and CUDA by speed unless it is told otherwise.
-        order = {} if GPU_VARIABLE in variables else {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
-        return order | variables | {GPU_VARIABLE: ",".join(key.devices)}
+        granted = {GRANTED_GPUS_VARIABLE: ",".join(key.devices)} if key.devices else {}
+        return with_gpus(variables, key.devices) | granted
 
     def _retire_unwanted(self) -> None:
         with self._lock:

@@ -1,9 +1,11 @@
 """A slot: it begins a grant, keeps its lease while a runner does the work, and commits."""
 
+import contextlib
 import itertools
 import logging
 import secrets
 import shutil
+import socket
 import time
 from collections.abc import Callable, Collection
 
@@ -14,6 +16,7 @@ from explore_cluster.fleet.protocol.workspace import Workspace
 from explore_cluster.fleet.slot.lease import GrantEnded, GrantLease, SlotReply, call_as_slot
 from explore_cluster.fleet.slot.runner import Runner, RunnerMessage
 from explore_cluster.fleet.slot.runner_pool import RunnerPool
+from explore_cluster.fleet.slot.server_claims import ServerClaims
 from explore_cluster.fleet.store.connection import Store, StoreError
 
 # A Celery task costs milliseconds. So when a unit was short and its task has only just begun, the
@@ -43,20 +46,21 @@ class Slot:
         owns: Collection[str],
         slots: int = 1,
         hides_gpus: bool = False,
+        server_requests: socket.socket | None = None,
     ) -> None:
         self._store, self._workspace, self._owns = store, workspace, frozenset(owns)
         self._node, self._incarnation, self._index = node, incarnation, index
         self._runners = RunnerPool(workspace, node, index, slots, hides_gpus=hides_gpus)
         self._task_began, self._finished = 0.0, 0
         self._failures: list[str] = []
-        self._may_batch = False
+        self._may_batch, self._servers = False, ServerClaims(server_requests)
         prefix = secrets.token_hex(6)
         self._claimants = (f"{prefix}{count}" for count in itertools.count())
 
     def run(self, unit: str, token: str) -> int:
         """Carry out a grant and any that it leads to. Returns how many attempts ended."""
         self._task_began, self._finished, self._failures = time.monotonic(), 0, []
-        with self._runners.in_use():
+        with self._runners.in_use(), contextlib.closing(self._servers):
             lease = self._begin(unit, token)
             while lease:
                 lease = self._carry_out(lease)
@@ -73,9 +77,12 @@ class Slot:
         return self._hold(reply, claimant)
 
     def _hold(self, reply: SlotReply, claimant: str) -> GrantLease | None:
-        return GrantLease(self._store, reply, claimant, self._workspace) if reply.work else None
+        if not reply.work:
+            return None
+        return GrantLease(self._store, reply, claimant, self._workspace, self._servers)
 
     def _carry_out(self, lease: GrantLease) -> GrantLease | None:
+        self._servers.close()
         key = self._runners.key_of(lease.work)
         try:
             while not self._runners.make_way(key):

@@ -48,6 +48,8 @@ class NodeSpec(Offer):
     """For each program that it will not run, why."""
     preparing: dict[str, str] = {}
     """For each program whose data or environment it still needs, how that stands."""
+    lent_gpus: list[str] = []
+    """Those that its servers have, which no unit is granted."""
     exits_when_idle: bool = False
 
 

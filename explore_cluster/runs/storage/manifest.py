@@ -78,6 +78,8 @@ class Manifest(BaseModel):
     """What the user's code, and not the experiment file, decides about the run."""
     data: dict[str, str] = {}
     """For each data set, its hash, or its path if it is on the nodes."""
+    servers: dict[str, str] = {}
+    """For each server, a hash of its command and its files."""
     code: Code
     code_sha256: str
     code_changes: list[CodeChange] = []

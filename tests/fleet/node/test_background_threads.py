@@ -3,6 +3,7 @@ import threading
 from explore_cluster.base.threads import repeating_thread
 from explore_cluster.fleet.client.run_lease import RunLease
 from explore_cluster.fleet.node.admission import Admission
+from explore_cluster.fleet.node.provisions import NodeTerms
 from explore_cluster.fleet.protocol.code import gather
 from explore_cluster.fleet.protocol.program import Program
 from explore_cluster.fleet.protocol.settings import NodeSettings
@@ -26,7 +27,7 @@ def test_a_run_whose_check_raises_is_refused_with_the_cause_and_the_next_is_acce
         programs[run] = lease.program_name
     settings = NodeSettings(name="n", slots=1, accept_code=True)
     workspace = Workspace(tmp_path / "node", tmp_path / "keys")
-    admission = Admission(settings, workspace, Store(address), threading.Event())
+    admission = Admission(NodeTerms.of(settings), workspace, Store(address), threading.Event())
 
     admission.want(programs)
 

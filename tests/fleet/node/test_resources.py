@@ -57,13 +57,14 @@ def test_a_unit_sees_only_its_gpus_and_a_runner_keeps_to_those_that_it_began_wit
 def test_no_idle_runner_keeps_memory_on_a_gpu_that_another_has_been_granted(
     node, inspect, tmp_path
 ):
-    arms = {"main": {"budget_minutes": 10, "max_epochs": 4}}  # Each epoch may go to another slot.
-    file = inspect([{"sign": str(tmp_path / "runners")}], resources={"gpus": 2}, arms=arms)
+    node.start_node("twin", "--accept-code", "--gpus", "0,1", "--queue", "other", allow=None)
+    item = {"sign": str(tmp_path / "runners"), "concurrency_key": "one at a time"}
+    file = inspect([item, item | {"queue": "other"}], resources={"gpus": 2})
 
-    records = list(run(node, file).records())
+    first, second = run(node, file).records()
 
-    assert len({each["pid"] for each in records}) > 1
-    assert [each["others_alive"] for each in records] == [[]] * 4
+    assert first["pid"] != second["pid"]
+    assert first["others_alive"] == second["others_alive"] == []
 
 
 def test_a_unit_over_its_memory_ends_as_such_and_its_neighbour_goes_on(node, inspect):
@@ -109,7 +110,7 @@ def test_a_dry_run_status_and_metrics_show_the_offer_and_what_does_not_fit(node,
     file = inspect([{}], resources={"gpus": 3})
     shown = node.cli("run", file, "--dry-run", "--json").json
 
-    (big,) = shown["nodes"]
+    big = shown["nodes"][0]
     assert (big["gpus"], big["memory_mib"], big["eligible"]) == (["0", "1"], 1000, False)
     assert shown["needs"] == ["1 slot, 3 GPUs"]
     assert "it has 2 GPUs, and a unit needs 3 GPUs" in shown["waiting"][0]

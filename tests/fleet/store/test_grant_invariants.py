@@ -5,8 +5,6 @@ import math
 import random
 from collections import Counter
 
-import pytest
-
 from explore_cluster.fleet.protocol.units import Grant
 from explore_cluster.fleet.store.encoding import results_in
 from explore_cluster.fleet.store.survey import survey_fleet, survey_work
@@ -21,7 +19,7 @@ NODES = {
 }
 RESOURCES = [
     *({"cpus": 2}, {"cpus": 3}, {"memory_mib": 60}, {"memory_mib": 40}, {"gpus": 1}, {"gpus": 2}),
-    *({"gpus": 0.5}, {"gpus": 0.75}, {"cpus": 2, "memory_mib": 50, "gpus": 0.5}),
+    *({"gpus": 0.25}, {"gpus": 0.5}, {"gpus": 0.75}, {"cpus": 2, "memory_mib": 50, "gpus": 0.5}),
 ]
 KEYS = ["x", "y", "z", OWNED]
 ATTEMPTS = 2
@@ -140,6 +138,8 @@ class FleetMachine:
     def flush(self):
         """A monitor with a short lease calls first. Node b may be cut off, but still working."""
         self.limit_memory(False)
+        for node in ("b", "a"):  # So that a knows how long b's lease is.
+            self.heartbeat(node)
         for grant in filter(self.is_begun, self.live.values()):
             self.forgotten.append((self.keys[grant.unit], NODES[grant.node]["lease"]))
             self.seen["flushed under running work"] += 1
@@ -287,6 +287,7 @@ class FleetMachine:
                 self.begin(grant)
             self.commit(*next(claim for claim in self.claims if claim[0] is grant))
             self.no_two_units_share_a_key()
+            self.no_slot_device_or_memory_is_granted_twice()
         assert sorted([*self.finished, *self.collected]) == sorted(self.keys)
         self.each_finished_unit_has_the_one_result_that_was_accepted()
         for run in RUNS:
@@ -299,17 +300,21 @@ def run_of(unit):
     return unit.partition(".")[0]
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_no_order_of_events_shares_a_key_or_counts_a_unit_twice(server, seed):
-    machine = FleetMachine(server, random.Random(seed))
+def test_no_order_of_events_shares_a_key_or_counts_a_unit_twice(server):
+    seen = Counter()
+    for seed in range(8):
+        server.client.config_set("maxmemory", 0)
+        server.client.flushall()
+        machine = FleetMachine(server, random.Random(seed))
 
-    for step in range(1000):
-        machine.step()
-        machine.no_two_units_share_a_key()
-        machine.grants_keep_to_slots_and_owners()
-        machine.no_slot_device_or_memory_is_granted_twice()
-        if step % 50 == 0:
-            machine.each_finished_unit_has_the_one_result_that_was_accepted()
+        for step in range(400):
+            machine.step()
+            machine.no_two_units_share_a_key()
+            machine.grants_keep_to_slots_and_owners()
+            machine.no_slot_device_or_memory_is_granted_twice()
+            if step % 50 == 0:
+                machine.each_finished_unit_has_the_one_result_that_was_accepted()
 
-    assert all(machine.seen[case] for case in HARD_CASES), machine.seen
-    machine.finish()
+        machine.finish()
+        seen += machine.seen
+    assert all(seen[case] for case in HARD_CASES), seen

@@ -106,11 +106,31 @@ local function hold_for_wider(node, subqueue, crowded_out)
   return fairest ~= subqueue
 end
 
+-- A node has room, so the groups that are pinned to it by its free keys may start.
+local function wake_pinned(node)
+  for _, key in ipairs(free_slots(node) > 0 and node.spec.owns or {}) do
+    if call("HEXISTS", "xc:holders", key) == 0 then
+      wake(key)
+    end
+  end
+end
+
+-- A node that was held is open to every run again.
+local function offer_again(node)
+  wake_pinned(node)
+  for _, run in ipairs(call("HKEYS", "xc:runs")) do
+    runs_to_dispatch[run] = true
+  end
+  for _, subqueue in pairs(subqueues) do
+    subqueue.has_no_node = nil
+  end
+end
+
 -- Grants the subqueue's oldest ready group its next unit, or else blocks that group on a key.
 local function grant_or_block(subqueue, node, caller, claimant)
   local group = load_group(subqueue.plan.id, head(subqueue)[1])
   local woken_for = group.blocker
-  release_hold(subqueue)
+  local released = release_hold(subqueue)
   local key, contended, pin = obstacle(subqueue, group)
   if key then
     if contended then
@@ -126,6 +146,9 @@ local function grant_or_block(subqueue, node, caller, claimant)
     local batch = taker and args.batches and args.batches[subqueue.plan.run.program]
     grant(subqueue.plan, dequeue(subqueue, group, batch), node, taker)
   end
+  if released and not held_for(released) then
+    offer_again(released)
+  end
 end
 
 -- Grants all that can be granted. `caller` is the caller's node, whose slots may have come free.
@@ -134,10 +157,8 @@ local function dispatch(caller, claimant)
   if is_quiet() then
     return
   end
-  for _, key in ipairs(caller and free_slots(caller) > 0 and caller.spec.owns or {}) do
-    if call("HEXISTS", "xc:holders", key) == 0 then
-      wake(key)
-    end
+  if caller then
+    wake_pinned(caller)
   end
   for _ = 1, STEPS do
     local subqueue, node, crowded_out = fairest_match(caller)

@@ -119,12 +119,13 @@ local function wanted_programs()
   return programs
 end
 
-local function has_work_for(node, run)
+-- Whether units wait that the node could run. With `more_gpus_than`, only such units count.
+local function has_work_for(node, run, more_gpus_than)
   for _, id in ipairs(call("SMEMBERS", "xc:plans:" .. run.id)) do
     local plan = load_plan(id)
     for route in pairs(is_open(plan) and waiting_by_route(plan) or {}) do
       local needs, queue = parse_route(route)
-      if serves(node, queue) and fits(node, needs) then
+      if serves(node, queue) and fits(node, needs) and needs.gpus > (more_gpus_than or -1) then
         return true
       end
     end
@@ -139,6 +140,21 @@ local function worth_preparing(node, programs)
     worth[program] = node.spec.preparing[program] and has_work_for(node, load_run(id)) or nil
   end
   return worth
+end
+
+-- What the node's servers need to know in order to take turns with units on its GPUs.
+local function report_gpus(node, programs)
+  local spec = node.spec
+  reply.granted_gpus = {}
+  for _, name in ipairs(spec.gpus) do
+    reply.granted_gpus[name] = node["gpu:" .. name] and true or nil
+  end
+  local unlent = WHOLE_GPU * (#spec.gpus - #spec.lent_gpus)
+  for id, program in pairs(spec.lent_gpus[1] and programs or {}) do
+    if spec.accepts[program] and has_work_for(node, load_run(id), unlent) then
+      reply.gpus_wanted = true
+    end
+  end
 end
 
 -- ARGV[4] is the node's spec. `args.confirmed` maps keys to the grants whose work has stopped.
@@ -181,6 +197,7 @@ function ops.heartbeat()
   reply.fleet_size, reply.longest_lease = call("SCARD", "xc:nodes"), longest_lease_in_force()
   reply.busy, reply.programs = node.busy, wanted_programs()
   reply.worth_preparing, reply.worked = worth_preparing(node, reply.programs), number(node.worked)
+  report_gpus(node, reply.programs)
   reply.drained, reply.stalled = node.drained ~= nil, node.stalled ~= nil
 end
 

@@ -71,7 +71,7 @@ function ops.survey_nodes()
     reply.nodes[name] = { state = node_state(node), busy = node.busy, silent = silent }
     reply.nodes[name].memory_used_mib, reply.nodes[name].gpus_used = number(node.memory), 0
     for _, gpu in ipairs(node.spec.gpus) do
-      local share = number(node["gpu:" .. gpu]) / WHOLE_GPU
+      local share = is_lent(node, gpu) and 1 or number(node["gpu:" .. gpu]) / WHOLE_GPU
       reply.nodes[name].gpus_used = reply.nodes[name].gpus_used + share
     end
     table.insert(reply_bytes, node.spec_text)

@@ -19,13 +19,23 @@ local function free_memory(node)
   return node.spec.memory_mib - number(node.memory)
 end
 
+-- The node has given the GPU to one of its servers.
+local function is_lent(node, gpu)
+  for _, name in ipairs(node.spec.lent_gpus) do
+    if name == gpu then
+      return true
+    end
+  end
+  return false
+end
+
 -- The GPUs for a unit that needs some, or nil. Shares are packed onto the fullest GPU that has
 -- room, which keeps others whole. One that this call has freed comes first, as its runner is warm.
 local function free_devices(node, needs)
   local share, found = math.min(needs.gpus, WHOLE_GPU), {}
   for index, name in ipairs(node.spec.gpus) do
     local used = number(node["gpu:" .. name])
-    if used + share <= WHOLE_GPU then
+    if used + share <= WHOLE_GPU and not is_lent(node, name) then
       local warm = node.freed and node.freed[name] and WHOLE_GPU or 0
       table.insert(found, { name = name, merit = warm + used - index / WHOLE_GPU })
     end

@@ -80,7 +80,8 @@ end
 -- and is renewed whenever the subqueue is found to be still waiting for room.
 local function held_for(node)
   local wide = node.held_for and now < number(node.held_until) and load_subqueue(node.held_for)
-  return wide and wide.plan and is_open(wide.plan) and wide or nil
+  local current = wide and wide.plan and wide.plan["holds:" .. wide.id] == node.name
+  return current and is_open(wide.plan) and wide or nil
 end
 
 local function held_node(subqueue)
@@ -89,12 +90,14 @@ local function held_node(subqueue)
   return node and held_for(node) == subqueue and node or nil
 end
 
+-- Returns the node that was held, if one was.
 local function release_hold(subqueue)
   local node = held_node(subqueue)
   if node then
     set(node, "held_for", nil)
   end
   set(subqueue.plan, "holds:" .. subqueue.id, nil)
+  return node
 end
 
 local function hold(node, subqueue)
