@@ -18,6 +18,8 @@ RUN apt-get update \
 COPY --from=build /opt/explore-cluster /opt/explore-cluster
 ENV PATH=/opt/explore-cluster/bin:$PATH
 ENV XDG_STATE_HOME=/var/lib
+# Data and environments, on the volume: the root is read-only, and /tmp may be memory.
+ENV EXPLORE_CLUSTER_CACHE_DIR=/var/lib/explore-cluster/cache
 # `worker --allow` looks for adapters here.
 WORKDIR /srv/explore-cluster
 USER 10001

@@ -56,7 +56,7 @@ hashed() {
 }
 # The node user reads and writes the fleet's keys. It cannot flush, reconfigure, replicate or stop
 # the server, list or kill its clients, or change users. Celery subscribes by pattern, which a
-# narrower rule for channels would refuse.
+# narrower rule for channels would refuse. Data sets travel on channels too.
 data="+@keyspace +@string +@hash +@list +@set +@sortedset +@stream +@pubsub +@transaction"
 scripts="+eval +evalsha +script|load"
 rights="~xc:* &* -@all +@connection $data -@admin -@dangerous $scripts +info +time"

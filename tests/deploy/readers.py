@@ -100,8 +100,12 @@ def _unit(text, instance, files):
     )
 
 
+def kustomized(folder):
+    return list(yaml.safe_load_all(_output("kubectl", "kustomize", folder)))
+
+
 def kubernetes(deploy):
-    objects = list(yaml.safe_load_all(_output("kubectl", "kustomize", deploy / "kubernetes")))
+    objects = kustomized(deploy / "kubernetes")
     # The two secrets that docs/deploy.md creates, and the generated config maps.
     variables = {"redis-url": read_variables(deploy / "secrets/container.env")}
     files = {"files": {path.name: path for path in (deploy / "secrets").iterdir()}}

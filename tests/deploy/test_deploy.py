@@ -86,7 +86,7 @@ def test_a_deployments_own_command_lines_make_a_fleet_that_runs_experiments(lab,
             "prefix": network.hub.prefix({"/etc": make_etc(lab.folder / "etc", {})}),
             "environment": {"EXPLORE_CLUSTER_REDIS_URL": operator_url(deploy / "secrets")},
         }
-        lab.experiment(items(2))
+        lab.experiment(items(2), data={"corpus": lab.write("corpus", "x" * 20_000_000).name})
         lab.run(**as_operator)
         lab.experiment([], adapter=KERNEL_ADAPTER, adapter_options={"programs": [PROGRAM]})
         lab.run(run_dir="sandboxed", **as_operator)
@@ -96,8 +96,12 @@ def test_a_deployments_own_command_lines_make_a_fleet_that_runs_experiments(lab,
         assert [record["execution_status"] for record in lab.records()] == ["ok", "ok"]
         assert [record["observation_keys"] for record in lab.records("sandboxed")] == [["42"]]
         assert "reach-v3:event:wait:COMPLETED" in lab.records("simulated")[0]["observation_keys"]
-        served = re.findall(r'queue_slots{queue="(.*)"} [1-9]', machine.fetch(9464, "/metrics"))
-        assert served == QUEUES
+        cached = lab.folder.glob("service-*/state/explore-cluster/cache/**/*")
+        assert 20_000_000 in [path.stat().st_size for path in cached]
+        scraped = machine.fetch(9464, "/metrics")
+        assert re.findall(r'queue_slots{queue="(.*)"} [1-9]', scraped) == QUEUES
+        for scaled in readers.kustomized(deploy / "kubernetes/autoscaling"):
+            assert f"{scaled['spec']['triggers'][0]['metadata']['valueLocation']} 0.0" in scraped
         assert lab.records()[0]["node"] in machine.fetch(5555, "/workers?json=1")
         if nodes[0].probe:
             assert "takes tasks" in machine.start(nodes[0], nodes[0].probe).finish().stdout
@@ -106,6 +110,29 @@ def test_a_deployments_own_command_lines_make_a_fleet_that_runs_experiments(lab,
                 command.signal(signal.SIGTERM)
             for command in commands:
                 command.finish(status)
+
+
+def test_each_kind_of_node_is_scaled_on_its_own_queue_by_its_slots(deploy):
+    objects = {
+        (o["kind"], o["metadata"]["name"]): o for o in readers.kustomized(deploy / "kubernetes")
+    }
+    exporter, queues = objects["Service", "metrics"], []
+    at = f"metrics.{exporter['metadata']['namespace']}.svc:{exporter['spec']['ports'][0]['port']}"
+
+    for scaled in readers.kustomized(deploy / "kubernetes/autoscaling"):
+        target, (trigger,) = scaled["spec"]["scaleTargetRef"], scaled["spec"]["triggers"]
+        nodes = objects[target["kind"], target["name"]]["spec"]
+        words = nodes["template"]["spec"]["containers"][0]["args"]
+        queues.append(nodes["template"]["metadata"]["labels"]["queue"])
+        assert trigger["metadata"] == {
+            "url": f"http://{at}/metrics",
+            "format": "prometheus",
+            "valueLocation": f'explore_cluster_queue_depth{{queue="{queues[-1]}"}}',
+            "targetValue": words[words.index("--slots") + 1],
+        }
+        assert "replicas" not in nodes
+        assert scaled["spec"]["minReplicaCount"] == 1
+    assert queues == QUEUES
 
 
 def test_the_image_is_built_from_files_that_exist_and_from_no_secret():

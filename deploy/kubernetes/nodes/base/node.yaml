@@ -6,7 +6,7 @@ metadata:
 spec:
   serviceName: node
   podManagementPolicy: Parallel
-  replicas: 1
+  # With no `replicas` there is one, and applying this again does not undo a scaling.
   selector:
     matchLabels: { app.kubernetes.io/name: node }
   template:
@@ -31,6 +31,8 @@ spec:
               valueFrom: { fieldRef: { fieldPath: metadata.name } }
             - name: QUEUE
               valueFrom: { fieldRef: { fieldPath: "metadata.labels['queue']" } }
+            # Data and environments. It must stay below the request for ephemeral storage.
+            - { name: EXPLORE_CLUSTER_CACHE_MIB, value: "16384" }
           # Not a liveness probe: it also fails while Redis is away, which a node outlasts.
           readinessProbe:
             exec:
@@ -38,7 +40,7 @@ spec:
             periodSeconds: 30
             timeoutSeconds: 20
           resources:
-            requests: { cpu: "2", memory: 1Gi }
+            requests: { cpu: "2", memory: 1Gi, ephemeral-storage: 20Gi }
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
