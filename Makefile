@@ -16,7 +16,7 @@ TOOLS := $(VENV)/tools
 # Tests mostly wait on real processes, so more of them than cores run at once.
 JOBS ?= 3
 
-.PHONY: help install demo demo-robot test test-fast test-oldest test-deploy test-programs lint format bench soak check-llama reference stored-runs pins
+.PHONY: help install demo demo-robot test test-fast test-oldest test-deploy test-slurm test-programs lint format bench soak check-llama reference stored-runs pins
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-12s %s\n", $$1, $$2 }' Makefile
@@ -45,6 +45,10 @@ test-oldest: install ## Run the demos on the oldest packages that pyproject.toml
 test-deploy: $(VENV)/installed-dev test-programs $(TOOLS) ## Check deploy/, and run its command lines (needs conda)
 	$(call need,tini systemd-analyze,tini systemd)
 	PATH="$$PATH:$(abspath $(TOOLS))/bin" $(BIN)/pytest -q tests/deploy
+
+test-slurm: $(VENV)/installed-dev install test-programs ## Run `slurm` on Debian's real Slurm, in a network namespace (needs root)
+	$(call need,slurmctld slurmd sbatch munged,slurmctld slurmd slurm-client munge)
+	$(SUDO) env PATH="$$PATH:/usr/sbin" unshare --net $(BIN)/pytest -q tests/slurm
 
 # For the sandbox, the test hosts in network namespaces, and the simulator's cameras.
 test-programs:

@@ -2,7 +2,7 @@
 
 import typer
 
-from explore_cluster.cli import control, crews, drill, nodes, read, robots, run, schema
+from explore_cluster.cli import control, crews, drill, fleets, nodes, read, robots, run, schema
 from explore_cluster.cli.output import guarded
 from explore_cluster.version import VERSION
 
@@ -19,7 +19,7 @@ for _panel, _commands in {
     "Run experiments": run.COMMANDS | drill.COMMANDS | schema.COMMANDS,
     "Read run directories": read.COMMANDS,
     "Control a fleet": control.COMMANDS,
-    "Nodes and monitors": nodes.COMMANDS,
+    "Nodes and monitors": fleets.COMMANDS | nodes.COMMANDS,
 }.items():
     for _name, _command in _commands.items():
         app.command(_name, rich_help_panel=_panel)(guarded(_command))

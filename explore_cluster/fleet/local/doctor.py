@@ -1,7 +1,6 @@
 """Checks of this machine and of a fleet's server."""
 
 import contextlib
-import ipaddress
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -103,7 +102,7 @@ def _check_server(store: Store) -> Iterator[Check]:
     elif memory.limit and memory.used > _MEMORY_WARNING_SHARE * memory.limit:
         used = f"{info['used_memory_human']} of {info['maxmemory_human']} is in use"
         yield _warning("memory", f"{used}; {MEMORY_REMEDY}")
-    if _is_remote(store.address.host):
+    if store.address.remote:
         yield _check(
             "password",
             not _admits_anyone(store.address),
@@ -143,10 +142,3 @@ def _admits_anyone(address: Address) -> bool:
         survey_fleet(stranger)
         return True
     return False
-
-
-def _is_remote(host: str | None) -> bool:
-    try:
-        return host not in (None, "localhost") and not ipaddress.ip_address(host or "").is_loopback
-    except ValueError:
-        return True

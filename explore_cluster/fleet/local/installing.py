@@ -25,11 +25,11 @@ def find_bubblewrap() -> str | None:
     return _find(("bwrap",), "bubblewrap")
 
 
-def require_server() -> str:
+def require_server(user: str = "a local cluster") -> str:
     if server := find_server():
         return server
     raise InputError(
-        "a local cluster needs valkey-server or redis-server, and neither is installed; "
+        f"{user} needs valkey-server or redis-server, and neither is installed; "
         "run `explore-cluster setup`, or name a fleet with --redis"
     )
 

@@ -1,7 +1,9 @@
 """A Redis URL, in the forms that redis-py, Celery and people need. Only `url` shows a password."""
 
+import ipaddress
 import os
 import re
+import ssl
 from typing import Any
 from urllib.parse import quote, urlencode, urlsplit
 
@@ -18,12 +20,19 @@ from explore_cluster.fleet.protocol.settings import FleetSettings, read_settings
 SOCKET_TIMEOUT = 3.0
 
 _TLS_FILES = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile")
-_TLS_OPTIONS = (*_TLS_FILES, "ssl_cert_reqs", "ssl_check_hostname")
+_TLS_OPTIONS = (*_TLS_FILES, "ssl_ca_data", "ssl_cert_reqs", "ssl_check_hostname")
 _PARTS = ("host", "port", "path", "db", "username", "password", "connection_class")
 _EXAMPLE = (
     "write it like redis://:PASSWORD@host:6379/0, rediss://… or unix:///path/to/socket, "
     "and percent-encode any / ? # @ in the password"
 )
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return host == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False
 
 
 class Address:
@@ -52,6 +61,14 @@ class Address:
                     f"the Redis URL's {name} is {self._parts[name]}, which this user cannot read "
                     "here; copy the file to this machine, or correct the path"
                 )
+        if authority := self._parts.get("ssl_ca_data"):
+            try:
+                ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=authority)
+            except (ssl.SSLError, TypeError):
+                raise InputError(
+                    "the Redis URL's ssl_ca_data is not a whole certificate; "
+                    "copy the URL again, as one line and in quotes"
+                ) from None
 
     @classmethod
     def given(cls, url: str | None) -> "Address | None":
@@ -62,6 +79,16 @@ class Address:
     @classmethod
     def of_socket(cls, path: object) -> "Address":
         return cls("unix://" + quote(str(path)))
+
+    @classmethod
+    def of_server(
+        cls, host: str, port: int, user: str, password: str, authority: str | None
+    ) -> "Address":
+        """With `authority`, a certificate in PEM, it uses TLS. redis-py reads such a URL too."""
+        rest = f"{user}:{quote(password, safe='')}@{_host_and_port(host, port)}/0"
+        if authority is None:
+            return cls(f"redis://{rest}")
+        return cls(f"rediss://{rest}?{urlencode({'ssl_ca_data': authority.strip()}, safe='/')}")
 
     def __str__(self) -> str:
         """The server and database, with no credentials."""
@@ -78,6 +105,11 @@ class Address:
     def host(self) -> str | None:
         """None for a Unix socket."""
         return self._parts.get("host")
+
+    @property
+    def remote(self) -> bool:
+        """Whether other machines could use it too."""
+        return self.host is not None and not is_loopback(self.host)
 
     @property
     def encrypted(self) -> bool:
@@ -122,5 +154,8 @@ class Address:
         return {"broker_url": url, "broker_use_ssl": tls if self.encrypted else None}
 
     def _host_and_port(self) -> str:
-        host = self._parts["host"]
-        return f"{f'[{host}]' if ':' in host else host}:{self._parts.get('port', 6379)}"
+        return _host_and_port(self._parts["host"], self._parts.get("port", 6379))
+
+
+def _host_and_port(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
