@@ -41,7 +41,7 @@ def serve(
 def _announce(address: "Address") -> None:
     from explore_cluster.fleet.protocol.settings import URL_VARIABLE
 
-    if address.remote:
+    if address.encrypted:
         say(f"Serving {address}. Whoever has this line can use the fleet:")
     else:
         say(f"Serving {address} to this machine alone; for others, use --host 0.0.0.0.")
@@ -56,10 +56,10 @@ def slurm(
         int | None, Option(metavar="K", help="Each node's slots, and its job's CPUs.")
     ] = None,
     sbatch: Annotated[
-        list[str] | None, Argument(metavar="[-- OPTIONS]", help="Options for sbatch.")
+        list[str] | None, Argument(metavar="SBATCH_OPTIONS", help="After `--`: options for sbatch.")
     ] = None,
     name: Annotated[
-        str, Option(metavar="N", help="The start of the nodes' names. A job's id follows.")
+        str, Option(metavar="TEXT", help="The start of the nodes' names. A job's id follows.")
     ] = "slurm",
     queue: Annotated[list[str] | None, Option(metavar="Q", help=_AS_FOR_A_WORKER)] = None,
     allow: Annotated[list[str] | None, Option(metavar="MODULE:ATTR", help=_AS_FOR_A_WORKER)] = None,
@@ -104,7 +104,7 @@ def slurm(
         exit_when_idle=exit_when_idle,
         work_dir=work_dir,
     )
-    read_settings(NodeSettings, name=f"{name}-{2**32}", slots=settings.slots)
+    read_settings(NodeSettings, name=f"{name}-{2**32}", slots=settings.slots)  # with a job's id
     if settings.install and not settings.accept_code:
         raise InputError("--install runs packages that a run names; add --accept-code")
     values: dict[str, list[object]] = {

@@ -52,9 +52,6 @@ class Site:
         """The state of each job that has not ended."""
         return dict(map(str.split, self.ask("squeue", "-h", "-o", "%i %T").splitlines()))
 
-    def state(self, job):
-        return self.ask("squeue", "-h", "--states=all", "-j", job, "-o", "%T")
-
 
 @pytest.fixture(scope="session")
 def site():

@@ -124,6 +124,18 @@ def test_work_that_its_nodes_refuse_gets_one_job_and_an_explanation(lab, site):
     assert (len(submitted(slurm)), site.jobs()) == (1, {})
 
 
+def test_a_queued_job_is_cancelled_when_its_work_has_gone(lab, site):
+    lab.experiment(items(1))
+    slurm = start_slurm(lab, "--exit-when-idle", 1, "--", "--hold")
+    run = lab.start_run()
+    slurm.wait_to_say("waits in Slurm: JobHeldUser")
+
+    run.signal(signal.SIGKILL)
+
+    slurm.wait_to_say("ended as CANCELLED")
+    assert (len(submitted(slurm)), site.jobs()) == (1, {})
+
+
 def test_options_that_slurm_rejects_are_an_error_before_any_work_waits(lab):
     refusal = lab.cli("slurm", "--nodes", 1, "--slots", 1, "--", "-p", "absent", status=2)
 

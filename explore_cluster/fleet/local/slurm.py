@@ -146,6 +146,10 @@ class Slurm:
     def cancel(self, job: str) -> None:
         self._run("scancel", job)
 
+    def cancel_queued(self) -> None:
+        """Slurm picks them, as one may have started since we last asked."""
+        self._run("scancel", "--state=PENDING", *self._ours)
+
     def last_words(self, job: str) -> str:
         with contextlib.suppress(SlurmError):
             if found := re.search(

@@ -16,6 +16,7 @@ from explore_cluster.fleet.store.survey import Fleet, Node, Workload, survey_fle
 
 _SURVEY_SECONDS = 2
 _SQUEUE_SECONDS = 4  # Slurm's controller serves a whole site, and is asked only while we have jobs.
+_JOBS_A_STEP = 20  # so that submitting many delays no drain
 # A node drains for a share of its job's time, but no longer than a unit's default timeout needs.
 _DRAIN_SHARE, _LONGEST_DRAIN_SECONDS = 0.25, 11 * 60
 _FIRST_BACKOFF_SECONDS, _LONGEST_BACKOFF_SECONDS = 10, 600
@@ -156,15 +157,13 @@ class SlurmNodes:
         """A place in Slurm's queue is kept through the gaps between a run's epochs."""
         if demand.ongoing:
             self._needed_at = now
-        elif now - self._needed_at > self._idle_seconds:
-            for tracked in self._jobs.values():
-                if tracked.job.state == "PENDING" and not tracked.dismissed:
-                    self._slurm.cancel(tracked.job.id)
-                    tracked.dismissed = True
+        queued = any(tracked.job.state == "PENDING" for tracked in self._jobs.values())
+        if queued and now - self._needed_at > self._idle_seconds:
+            self._slurm.cancel_queued()
 
     def _submit(self, demand: Demand, nodes: Mapping[str, Node], now: float) -> None:
         coming = sum(_is_coming(each, nodes.get(job)) for job, each in self._jobs.items())
-        wanted = min(demand.nodes - coming, self._most - len(self._jobs))
+        wanted = min(demand.nodes - coming, self._most - len(self._jobs), _JOBS_A_STEP)
         if self._backoff:  # One job at a time finds out whether the fault has passed.
             wanted = min(wanted, 1 - coming) if now >= self._failed_at + self._backoff else 0
         for _ in range(wanted):

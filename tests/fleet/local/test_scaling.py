@@ -126,6 +126,10 @@ class AbsentSlurm:
     def cancel(self, job):
         self.set(job, "CANCELLED")
 
+    def cancel_queued(self):
+        for job in (job for job in self.jobs() if job.state == "PENDING"):
+            self.cancel(job.id)
+
     def last_words(self, job):
         return f"words of {job}"
 
