@@ -69,6 +69,7 @@ def slurm(
     ] = None,
     install: Annotated[bool, Option("--install", help=_AS_FOR_A_WORKER)] = False,
     data: Annotated[list[Path] | None, Option(metavar="PATH", help=_AS_FOR_A_WORKER)] = None,
+    servers: Annotated[Path | None, Option(metavar="FILE", help=_AS_FOR_A_WORKER)] = None,
     gpus: Annotated[
         str | None, Option(metavar="0,1", help="The GPUs to offer. Default: the job's.")
     ] = None,
@@ -113,6 +114,7 @@ def slurm(
         "allow": [*settings.allow],
         "endpoint": [*(endpoint or ())],
         "data": [path.absolute() for path in data or ()],
+        "servers": [servers and servers.absolute()],
         "gpus": [None if settings.gpus is None else settings.gpus or "none"],
         "memory-mib": [settings.memory_mib],
         "exit-when-idle": [exit_when_idle],

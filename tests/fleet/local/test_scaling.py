@@ -15,6 +15,7 @@ from explore_cluster.fleet.local.slurm import Job, SlurmError, job_script, sbatc
 from explore_cluster.fleet.local.slurm_nodes import SILENT_SECONDS, SlurmNodes, must_drain
 from explore_cluster.fleet.protocol.settings import NodeSettings
 from explore_cluster.fleet.store.survey import Fleet, Node, Workload
+from tests.release.walking import commands, options_of
 
 SETTINGS = NodeSettings.model_construct(name="slurm", slots=4, exit_when_idle=60)
 
@@ -225,6 +226,15 @@ def test_a_jobs_script_offers_what_the_job_has_and_keeps_users_text_as_text(
     assert found == offer
     named = ["--work-dir", f"{tmp_path}/{odd}/slurm-7", "--name", "slurm-7"]
     assert words[3:] == ["worker", f"--data={odd}", *named]
+
+
+def test_slurm_takes_every_option_of_a_node_that_is_not_tied_to_one_machine():
+    of_worker, of_slurm = (
+        {flag for option in options_of(commands()[name]) for flag in option.opts}
+        for name in ("worker", "slurm")
+    )
+
+    assert of_worker - of_slurm == {"--owns", "--robot"}
 
 
 def test_the_users_options_override_our_defaults_and_name_the_jobs():
