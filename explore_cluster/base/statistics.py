@@ -65,6 +65,15 @@ def mann_whitney(first: Sequence[float], second: Sequence[float]) -> tuple[float
     return float(test.pvalue), float(test.statistic) / (len(first) * len(second))
 
 
+def sign_test(wins: int, losses: int) -> float:
+    """The exact two-sided p-value that a win and a loss are equally likely."""
+    if wins == losses:
+        return 1.0
+    from scipy.special import bdtr
+
+    return min(1.0, 2 * float(bdtr(min(wins, losses), wins + losses, 0.5)))
+
+
 def holm(p_values: Sequence[float]) -> list[float]:
     """Each p-value, corrected for there being several."""
     corrected, highest = [0.0] * len(p_values), 0.0

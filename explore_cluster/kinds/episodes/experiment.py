@@ -6,14 +6,24 @@ from typing import Annotated, Self, TypeVar
 from pydantic import AfterValidator, Field, JsonValue, StringConstraints, model_validator
 
 from explore_cluster.base.inputs import Options, suggest
+from explore_cluster.fleet.protocol.units import PluginName
 from explore_cluster.kinds.episodes.library import Part
-from explore_cluster.kinds.episodes.options import MODEL_ROLES, EpisodeOptions, Services
+from explore_cluster.kinds.episodes.names import GYMNASIUM, POLICY_ROLE
+from explore_cluster.kinds.episodes.options import (
+    MODEL_ROLES,
+    EpisodeOptions,
+    PolicyName,
+    PolicyTable,
+    Served,
+    Services,
+    Videos,
+)
 from explore_cluster.models.table import FREE_FIELDS, Script, Tables
 from explore_cluster.runs.caps import Caps, cap_fields
 from explore_cluster.runs.execution import ExecutionOptions
 from explore_cluster.runs.resume_policy import EXECUTION_FIELDS, ResumePolicy
 
-MAX_EPISODES = 100_000
+MAX_EPISODES, MAX_POLICIES = 100_000, 100
 DEFAULT_DRIVER = "metaworld"
 
 _Item = TypeVar("_Item")
@@ -30,10 +40,13 @@ def _check_distinct(items: list[_Item]) -> list[_Item]:
 
 class RobotTable(Options):
     driver: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)] | None = None
-    """A simulator: `metaworld`, or `module:attr`. Each slot starts its own."""
+    """A simulator: `metaworld`, `aloha`, `gymnasium` or `module:attr`. Each slot starts its own."""
 
     options: dict[str, JsonValue] = {}
-    """Keywords for the driver."""
+    """Keywords for the driver. For `gymnasium`, those of `gymnasium.make`."""
+
+    success: PluginName | None = None
+    """For `gymnasium`: a function that says after each step whether the task is done."""
 
     name: _Name | None = None
     """A physical robot, whose node owns the key `robot:NAME`."""
@@ -42,6 +55,10 @@ class RobotTable(Options):
     def _check(self) -> Self:
         if self.name and (self.driver or self.options):
             raise ValueError("a named robot's profile has its driver and options; remove them here")
+        if self.success and self.driver != GYMNASIUM:
+            raise ValueError(
+                f'success is only for driver = "{GYMNASIUM}"; others judge for themselves'
+            )
         return self
 
     @property
@@ -102,6 +119,18 @@ class EpisodesExperiment(ExecutionOptions):
     robot: RobotTable = RobotTable()
     """A simulator, or a physical robot."""
 
+    policies: dict[PolicyName, PolicyTable] = Field(default={}, max_length=MAX_POLICIES)
+    """Policies that drive the robot in place of a model. Each meets each task and seed."""
+
+    instructions: dict[_Name, Annotated[str, StringConstraints(max_length=4000)]] = {}
+    """What policies are told to do, by task, in place of the robot's own words."""
+
+    stop_at_success: bool = False
+    """End a policy's episode in a simulator at the first step at which its task is done."""
+
+    videos: Videos = "failures"
+    """The episodes whose video is kept. Only `none` saves the time of drawing them."""
+
     episode: EpisodeOptions = EpisodeOptions()
     """What shapes each episode."""
 
@@ -126,20 +155,55 @@ class EpisodesExperiment(ExecutionOptions):
             if name not in MODEL_ROLES:
                 hint = suggest(name, MODEL_ROLES)
                 raise ValueError(f"models.{name}: an episode calls no such model; {hint}")
-        if self.script is None and "main" not in self.models:
-            raise ValueError("nothing would drive the robot; add [models.main] or [script]")
+        if self.policies:
+            self._check_policies()
+        else:
+            self._check_model()
+        for role, table in self.served.items():
+            if table.server is not None and table.server not in self.servers:
+                raise ValueError(f"{role}: there is no table [servers.{table.server:.80}]; add it")
         if self.size > MAX_EPISODES:
-            raise ValueError(f"tasks × seeds is over the limit of {MAX_EPISODES:,}; split the run")
+            raise ValueError(
+                f"its {self.size:,} episodes are over the limit of {MAX_EPISODES:,}; split the run"
+            )
         return self
+
+    def _check_model(self) -> None:
+        if self.robot.driver == GYMNASIUM:
+            raise ValueError(f"the {GYMNASIUM} driver has no skills for a model; add [policies]")
+        if self.script is None and "main" not in self.models:
+            raise ValueError(
+                "nothing would drive the robot; add [models.main] or [script], or [policies]"
+            )
+        for name in ("stop_at_success", "instructions"):
+            if getattr(self, name):
+                raise ValueError(f"{name} is only for [policies]; remove it")
+
+    def _check_policies(self) -> None:
+        usual = EpisodeOptions(max_minutes=self.episode.max_minutes)
+        for_a_model = {
+            "[script]": self.script,
+            "[models]": self.models,
+            "[library]": self.library,
+            "[services]": self.services != Services(),
+            **{f"episode.{name}": value != getattr(usual, name) for name, value in self.episode},
+        }
+        for name in (name for name, given in for_a_model.items() if given):
+            raise ValueError(f"{name} is for a model, and [policies] drive without one; remove it")
+        if self.stop_at_success and self.robot.name:
+            raise ValueError("stop_at_success: a physical robot is judged at the end; remove it")
+        for task in self.instructions.keys() - set(self.tasks):
+            raise ValueError(f'instructions: "{task}" is not in tasks; {suggest(task, self.tasks)}')
 
     @property
     def size(self) -> int:
-        return len(self.tasks) * len(self.seeds)
+        return len(self.tasks) * len(self.seeds) * max(1, len(self.policies))
 
-    def at(self, position: int) -> tuple[str, int]:
-        """The task and seed of an episode. Each task has all its seeds before the next begins."""
-        task, seed = divmod(position, len(self.seeds))
-        return self.tasks[task], self.seeds[seed]
+    @property
+    def served(self) -> dict[str, Served]:
+        """The policies and services that are in servers, by role."""
+        policies = {POLICY_ROLE + n: each for n, each in self.policies.items() if not each.plugin}
+        return {**policies, **self.services.served()}
 
     @property
     def called_models(self) -> Tables:
@@ -156,8 +220,13 @@ RESUME_POLICY = ResumePolicy(
     model=EpisodesExperiment,
     free=(
         "worker_count",
+        "videos",
+        "policies.*.api_key_env",
+        "policies.*.timeout_seconds",
         *EXECUTION_FIELDS,
         *FREE_FIELDS,
     ),
     growing=cap_fields("spend"),
+    appendable=("tasks", "seeds", "policies", "instructions"),
+    extends=True,
 )

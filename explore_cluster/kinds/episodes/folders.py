@@ -12,7 +12,7 @@ from explore_cluster.base.files import as_file_name, make_folder
 from explore_cluster.fleet.protocol.handlers import ARTIFACTS
 from explore_cluster.kinds.episodes.experiment import RobotTable
 from explore_cluster.kinds.episodes.jobs import TRACE, TRACK, EpisodeDelivery
-from explore_cluster.kinds.episodes.options import EpisodeOptions, Services
+from explore_cluster.kinds.episodes.options import EpisodeOptions, PolicyTable, Services
 from explore_cluster.kinds.episodes.records import Trace
 from explore_cluster.models.table import Script
 from explore_cluster.runs.storage.directory import MANIFEST, RunDirectory, read_stored, write_stored
@@ -27,6 +27,8 @@ class EpisodeManifest(BaseModel):
     product_version: str = VERSION
     task: str
     seed: int
+    policy: str | None = None
+    policy_table: PolicyTable | None = None
     robot: RobotTable
     episode: EpisodeOptions
     services: Services
@@ -37,19 +39,19 @@ class EpisodeManifest(BaseModel):
     node: str
 
 
-def folder_of(task: str, seed: int) -> str:
+def folder_of(task: str, seed: int, policy: str | None = None) -> str:
     """Relative to the run directory."""
     name = as_file_name(task)
     if len(name.encode()) > 200:
         name = hashlib.sha256(task.encode()).hexdigest()
-    return f"{TRACK}/{name}-seed-{seed}"
+    return f"{TRACK}/{name}-seed-{seed}" + (f"/{as_file_name(policy)}" if policy else "")
 
 
 def write_folder(
     directory: RunDirectory, manifest: EpisodeManifest, delivery: EpisodeDelivery
 ) -> dict[str, str]:
     """Write an episode's folder in place of any earlier one. Returns each file's SHA-256."""
-    folder = directory / folder_of(manifest.task, manifest.seed)
+    folder = directory / folder_of(manifest.task, manifest.seed, manifest.policy)
     if folder.exists():
         shutil.rmtree(folder)
     make_folder(folder)

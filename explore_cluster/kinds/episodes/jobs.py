@@ -9,16 +9,19 @@ from explore_cluster.kinds.episodes.experiment import RobotTable
 from explore_cluster.kinds.episodes.kind import ROBOT_QUEUE
 from explore_cluster.kinds.episodes.library import Library
 from explore_cluster.kinds.episodes.names import address_of
-from explore_cluster.kinds.episodes.options import EpisodeOptions
+from explore_cluster.kinds.episodes.options import EpisodeOptions, PolicyTable, Served, Videos
 from explore_cluster.kinds.episodes.records import EpisodeSummary
 from explore_cluster.models.table import Hosted, Script
 
 TRACK = "episodes"
 DRIVER_ROLE = "driver"
 TRACE = "trace.json"
+VIDEO = "video.mp4"
 _STARTING_SECONDS = 600
 
-FileName = Annotated[str, StringConstraints(pattern=r"^(trace\.json|frames/[\w%-]{1,80}\.png)$")]
+FileName = Annotated[
+    str, StringConstraints(pattern=r"^(trace\.json|video\.mp4|frames/[\w%-]{1,80}\.png)$")
+]
 
 
 class Settings(BaseModel):
@@ -27,17 +30,20 @@ class Settings(BaseModel):
     robot: RobotTable
     options: EpisodeOptions
     library: Library
+    videos: Videos = "none"
+    served: dict[str, Served] = {}
+    """The policies and services that are in servers, by role."""
+    policies: dict[str, PolicyTable] = {}
+    instructions: dict[str, str] = {}
+    stop_at_success: bool = False
 
 
 class EpisodeJob(BaseModel):
     task: str
     seed: int
+    policy: str | None = None
     scripts: dict[str, Script] | None = None
     """A recording's replies, in place of the run's models."""
-
-    @property
-    def label(self) -> str:
-        return f"{self.task}/{self.seed}"
 
 
 class EpisodeDelivery(BaseModel):

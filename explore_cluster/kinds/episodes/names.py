@@ -8,6 +8,13 @@ Privilege = Literal["scene", "expert", "segment", "rollout"]
 POLICY_ROLE = "policy:"
 """The prefix of the role of a policy's plug-in. The policy's name follows it."""
 
+GYMNASIUM = "gymnasium"
+"""The driver whose tasks are Gymnasium's environments."""
+ENVIRONMENT_ROLE, SUCCESS_ROLE = "environment:", "success"
+"""The roles of a module that registers such environments, and of `robot.success`."""
+KNOWN_ENVIRONMENTS = {"metaworld": "metaworld", "gym_aloha": "gym-aloha", "gym_pusht": "gym-pusht"}
+"""The modules that a task may name without a node's allowing them, and their packages."""
+
 
 def address_of(robot: str) -> str:
     """Both the key that a physical robot's node owns and the queue that it serves.

@@ -9,6 +9,7 @@ from explore_cluster.runs.caps import Tokens
 
 Status = Literal[
     "finished",
+    "succeeded",
     "episode_ended",
     "budget_exhausted",
     "wall_time_exhausted",
@@ -93,6 +94,8 @@ class Trace(BaseModel):
 class EpisodeSummary(BaseModel):
     task: str
     seed: int
+    policy: str | None = None
+    """None if a model drove."""
     status: Status
     success: bool | None = None
     """The robot's own verdict. None if the episode has no score."""
@@ -100,6 +103,14 @@ class EpisodeSummary(BaseModel):
     model_calls: int = 0
     shield_rejections: int = 0
     first_success_step: int | None = None
+    reward: float | None = None
+    """The sum over its steps, in a simulator that gives one."""
+    policy_fault: str | None = None
+    """Why the policy's last action was refused, which ended the episode."""
+    out_of_range_actions: int = 0
+    """Actions outside a Gymnasium action space. They pass, as in a plain loop."""
+    first_observation_sha256: str | None = None
+    """Of a Gymnasium environment, to show whether its seed sets the scene."""
     service_calls: int = 0
     tokens: Tokens = Tokens()
     cost_usd: float = 0

@@ -15,7 +15,7 @@ class EpisodeEntry(BaseModel):
     """One unit's result. An episode that had no score may have a later one, which replaces it."""
 
     position: int
-    """In the grid of tasks × seeds."""
+    """In the `Grid`."""
     summary: EpisodeSummary | None = None
     """None if a cap kept it from starting."""
     bad_setup: bool = False
@@ -25,6 +25,7 @@ class EpisodeEntry(BaseModel):
     attempt: int = 0
     setbacks: list[Setback] = []
     traceback: str | None = None
+    output: str | None = None
 
 
 class EpisodesState(BaseModel):

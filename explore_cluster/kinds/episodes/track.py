@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import cast
@@ -12,6 +13,7 @@ from explore_cluster.fleet.protocol.program import Program
 from explore_cluster.fleet.protocol.units import PlanOptions, Result, Unit
 from explore_cluster.kinds.episodes.experiment import EpisodesExperiment
 from explore_cluster.kinds.episodes.folders import EpisodeManifest, write_folder
+from explore_cluster.kinds.episodes.grid import Grid, Trial
 from explore_cluster.kinds.episodes.jobs import (
     TRACK,
     EpisodeDelivery,
@@ -27,7 +29,9 @@ from explore_cluster.runs.storage.directory import RunDirectory
 from explore_cluster.runs.storage.history import History
 from explore_cluster.runs.tracks import Checkpoint, EpochResults, Folded, Plan, Stop
 
-_LARGEST_EPOCH = 8
+_USUAL_EPOCH = 8
+_EPISODES_A_SLOT = 4
+"""In flight on a large fleet. Epochs fold in order, so a slow episode holds up those behind it."""
 _EPISODES_ON_TRIAL = 32
 """The most episodes in flight before any has a score, so that a broken run stops soon."""
 _MOST_FAILURES_IN_A_ROW = 10
@@ -45,8 +49,8 @@ class EpisodesBoundary(BaseModel):
 class EpisodesContext:
     experiment: EpisodesExperiment
     library_sha256: str | None
-    recordings: Mapping[int, dict[str, Script]]
-    """By position, in a replay."""
+    recordings: Mapping[Trial, dict[str, Script]]
+    """In a replay."""
     on_boundary: Callable[[EpisodesBoundary], object]
 
 
@@ -65,13 +69,25 @@ class EpisodesTrack:
             limit=experiment.worker_count,
             max_attempts=experiment.max_attempts,
         )
-        self._state, self._epoch = EpisodesState(), 0
+        grid = Grid(experiment, program.run, directory.read_manifest().extensions)
+        self._trials, self._settled = grid.trials, grid.settled
+        self._state, self._epoch, self._slots = EpisodesState(), 0, 0
         self._again: set[int] = set()
-        self._failures_in_a_row, self._last_error, self._bad_setup = 0, "", False
+        self._failures_in_a_row: Counter[str | None] = Counter()
+        """By policy, so that one which works cannot hide one which does not."""
+        self._last_errors: dict[str | None, str] = {}
+        self._last_error, self._bad_setup = "", False
+        self._broken: str | None = None
+        """Why the run plans no more, once too many episodes in a row have failed."""
+
+    def reopens(self, checkpoint: Checkpoint) -> bool:
+        state = EpisodesState.of(checkpoint, History(self._directory, self.folder))
+        return state.reached < len(self._trials)
 
     def restore(self, checkpoint: Checkpoint) -> None:
         self._state = EpisodesState.of(checkpoint, History(self._directory, self.folder))
-        self._again = set(self._state.failed)  # Whoever resumes may have mended the cause.
+        # Whoever resumes may have mended the cause.
+        self._again = {each for each in self._state.failed if each >= self._settled}
 
     def retire(self) -> None:
         pass
@@ -87,16 +103,13 @@ class EpisodesTrack:
         if not self._state.scored and in_flight >= _EPISODES_ON_TRIAL:
             return None
         positions = self._next_positions(pending)
-        if positions and self._failures_in_a_row < _MOST_FAILURES_IN_A_ROW:
+        if positions and not self._broken:
             units = [self._unit(position) for position in positions]
             return Plan(epoch=epoch, planned_at=seconds, units=units, notes=[*positions])
         if pending:
             return None
-        if self._state.scored and self._failures_in_a_row < _MOST_FAILURES_IN_A_ROW:
-            return _DONE
-        which = "several episodes in a row" if self._state.scored else "every episode"
-        failure = f"the infrastructure failed in {which}, last with: {self._last_error}"
-        return Stop(reason="persistent_failure", failure=failure)
+        failure = self._unscored() or self._broken
+        return Stop(reason="persistent_failure", failure=failure) if failure else _DONE
 
     def fold(self, epoch_results: EpochResults) -> Folded:
         entries = [
@@ -106,6 +119,7 @@ class EpisodesTrack:
         for entry in entries:
             self._state.add(entry)
             self._note(entry)
+        self._slots = min(epoch_results.slots, self._experiment.worker_count or epoch_results.slots)
         self._epoch, state = epoch_results.plan.epoch, self._state
         return Folded(SuccessCount(scored=state.scored, successes=state.successes), entries, state)
 
@@ -130,17 +144,18 @@ class EpisodesTrack:
         taken = {position for plan in pending for position in positions_of(plan)}
         due = sorted({*self._state.owed, *self._again} - taken)
         fresh = range(max(self._state.reached, max(taken, default=-1) + 1), self._experiment.size)
-        at_once = 1 if self._experiment.robot.name else self._experiment.size
-        size = min(_LARGEST_EPOCH, math.ceil(at_once / self.epochs_in_flight))
+        wanted = max(_USUAL_EPOCH * self.epochs_in_flight, _EPISODES_A_SLOT * self._slots)
+        at_once = 1 if self._experiment.robot.name else min(wanted, self._experiment.size)
+        size = math.ceil(at_once / self.epochs_in_flight)
         return list(itertools.islice(itertools.chain(due, fresh), size))
 
     def _unit(self, position: int) -> Unit:
-        experiment = self._experiment
-        task, seed = experiment.at(position)
-        job = EpisodeJob(task=task, seed=seed, scripts=self._context.recordings.get(position))
+        experiment, trial = self._experiment, self._trials[position]
+        job = EpisodeJob(**trial._asdict(), scripts=self._context.recordings.get(trial))
         queue, keys = route_of(experiment.robot)
         return Unit(
-            label=job.label,
+            # Monitors show the label, and a person who judges must not learn the policy from it.
+            label=(trial._replace(policy=None) if experiment.robot.name else trial).label,
             payload=job.model_dump_json(exclude_none=True),
             queue=queue,
             keys=list(keys),
@@ -150,27 +165,27 @@ class EpisodesTrack:
     def _entry(self, position: int, result: Result | None) -> EpisodeEntry:
         if result is None:
             return EpisodeEntry(position=position)
-        task, seed = self._experiment.at(position)
-        delivery = _delivery(result, task, seed)
+        trial = self._trials[position]
+        delivery = _delivery(result, trial)
         return EpisodeEntry(
             position=position,
             summary=delivery.summary,
             bad_setup=delivery.bad_setup,
-            files=write_folder(self._directory, self._manifest(position, result.node), delivery),
+            files=write_folder(self._directory, self._manifest(trial, result.node), delivery),
             node=result.node,
             attempt=result.attempt,
             setbacks=result.setbacks,
             traceback=result.trace,
+            output=result.output,
         )
 
-    def _manifest(self, position: int, node: str) -> EpisodeManifest:
+    def _manifest(self, trial: Trial, node: str) -> EpisodeManifest:
         experiment = self._experiment
-        tables = self._context.recordings.get(position) or experiment.called_models
-        task, seed = experiment.at(position)
+        tables = self._context.recordings.get(trial) or experiment.called_models
         return EpisodeManifest(
             run_id=self._program.run,
-            task=task,
-            seed=seed,
+            **trial._asdict(),
+            policy_table=experiment.policies.get(trial.policy or ""),
             robot=experiment.robot,
             episode=experiment.episode,
             services=experiment.services,
@@ -184,30 +199,48 @@ class EpisodesTrack:
         self._again.discard(entry.position)
         if entry.summary is None or self._bad_setup:
             return
+        policy = entry.summary.policy
         if entry.summary.infrastructure_error:
-            self._failures_in_a_row += 1
+            self._failures_in_a_row[policy] += 1
             self._last_error, self._bad_setup = entry.summary.error or "", entry.bad_setup
+            self._last_errors[policy] = self._last_error
         elif entry.summary.success is not None:
-            self._failures_in_a_row = 0
+            self._failures_in_a_row[policy] = 0
+        worst, times = max(self._failures_in_a_row.items(), key=lambda e: e[1], default=(None, 0))
+        is_broken = times >= _MOST_FAILURES_IN_A_ROW
+        self._broken = self._failure("several episodes in a row", worst) if is_broken else None
+
+    def _unscored(self) -> str | None:
+        """The run's failure, if the model or one of the policies has no score at all."""
+        state = self._state
+        tried = Counter(trial.policy for trial in self._trials[: state.reached])
+        failed = Counter(self._trials[position].policy for position in state.failed)
+        hopeless = (policy for policy in failed if failed[policy] == tried[policy])
+        return next((self._failure("every episode", policy) for policy in hopeless), None)
+
+    def _failure(self, which: str, policy: str | None) -> str:
+        whose, error = f" of {policy}" if policy else "", self._last_errors.get(policy, "")
+        return f"the infrastructure failed in {which}{whose}, last with: {error}"
 
 
 def positions_of(plan: Plan) -> list[int]:
     return cast(list[int], plan.notes)
 
 
-def _delivery(result: Result, task: str, seed: int) -> EpisodeDelivery:
+def _delivery(result: Result, trial: Trial) -> EpisodeDelivery:
     """Read a unit's result. A dead runner or an unreadable answer is an infrastructure error."""
     try:
         delivery = EpisodeDelivery.model_validate_json(result.body)
     except ValidationError:
         pass
     else:
-        is_ours = (delivery.summary.task, delivery.summary.seed) == (task, seed)
+        summary = delivery.summary
+        is_ours = (summary.task, summary.seed, summary.policy) == trial
         if is_ours and set(delivery.files.values()) <= result.files.keys():
             return delivery
     error = result.note or "the runner's answer could not be read"
     return EpisodeDelivery(
         summary=EpisodeSummary(
-            task=task, seed=seed, status="error", error=error, infrastructure_error=True
+            **trial._asdict(), status="error", error=error, infrastructure_error=True
         )
     )

@@ -1,4 +1,4 @@
-"""Camera frames inside a page."""
+"""Camera frames and videos inside a page."""
 
 import base64
 import io
@@ -17,8 +17,11 @@ _LARGEST = 256, 256
 @dataclass(frozen=True)
 class Picture:
     url: str
+    """Empty if there is only the caption to show."""
     caption: str
     note: str = ""
+    video: str = ""
+    """The URL of a video, of which the picture is the poster."""
 
     @classmethod
     def of(cls, path: Path, caption: str, note: str = "") -> Self:
@@ -38,3 +41,10 @@ class Picture:
 @dataclass(frozen=True)
 class Pictures:
     items: Sequence[Picture]
+    large: bool = False
+
+
+def video_url(path: Path) -> str:
+    """A stored MP4, as a page can hold it."""
+    with reading(path):
+        return f"data:video/mp4;base64,{base64.b64encode(path.read_bytes()).decode()}"

@@ -12,7 +12,6 @@ from explore_cluster.reports.verify import verify
 from explore_cluster.runs.storage.directory import RunDirectory
 from explore_workers.robot.physical.operating import order
 from tests.support import slider
-from tests.support.lab import Lab
 from tests.support.provider import Provider
 from tests.support.robots import BY_FUNCTIONS, told, write_profile
 from tests.support.slider import SLIDE
@@ -29,19 +28,6 @@ driver = "metaworld"
 [script]
 replies = ["<python>run_policy('expert')</python>", "<finish>done</finish>"]
 """
-
-
-@pytest.fixture(scope="module")
-def fleet(tmp_path_factory):
-    lab = Lab(tmp_path_factory.mktemp("fleet"))
-    del lab.environment["EXPLORE_CLUSTER_LEASE_SECONDS"]  # As for a coordinator in this process.
-    try:
-        lab.use_server()
-        lab.start_node("sim", "--accept-code", "--queue", "robot", allow=None)
-        lab.wait_for_node("sim")
-        yield lab.server.url
-    finally:
-        lab.close()
 
 
 @pytest.fixture

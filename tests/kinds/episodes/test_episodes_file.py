@@ -6,6 +6,8 @@ import pytest
 from explore_cluster import InputError, run_episodes
 from explore_cluster.kinds.episodes.library import Library
 
+POLICY = {"script": None, "policies": {"a": {"url": "ws://127.0.0.1:1"}}}
+GYMNASIUM = POLICY | {"robot": {"driver": "gymnasium"}}
 GOOD = {"tasks": ["reach-v3"], "script": {"replies": []}}
 MODEL = {"base_url": "http://127.0.0.1:1/v1", "model": "unknown-1"}
 
@@ -29,6 +31,21 @@ MODEL = {"base_url": "http://127.0.0.1:1/v1", "model": "unknown-1"}
         ({"robot": {"options": {"camera": []}}}, 'did you mean "cameras"'),
         ({"models": {"verifer": MODEL}}, 'did you mean "verifier"'),
         ({"models": {"vision": MODEL}, "episode": {"max_cost_usd": 1}}, "no price is known"),
+        ({"robot": {"driver": "aloha"}}, 'ALOHA has no task "reach-v3"'),
+        ({"robot": {"driver": "gymnasium"}}, "has no skills for a model"),
+        ({"stop_at_success": True}, "only for [policies]"),
+        ({"services": {"segmenter": {"server": "sam"}}}, "no table [servers.sam]"),
+        ({"services": {"segmenter": "sam"}}, 'services.segmenter: write "sam" as module:attr'),
+        ({"services": {"segmenter": {"uri": "x"}}}, "services.segmenter.uri: unknown option"),
+        ({"policies": POLICY["policies"]}, "[script] is for a model"),
+        (POLICY | {"episode": {"rung": "R0"}}, "episode.rung is for a model"),
+        (POLICY | {"policies": {"a": {}}}, "policies.a: give exactly one of plugin, server, url"),
+        (POLICY | {"policies": {"a": {"url": "host:1"}}}, 'write it like "ws://'),
+        (POLICY | {"instructions": {"reach": "Go."}}, 'did you mean "reach-v3"'),
+        (POLICY | {"tasks": ["a:B-v0"]}, 'set robot.driver = "gymnasium"'),
+        (POLICY | {"robot": {"name": "a"}, "stop_at_success": True}, "is judged at the end"),
+        (GYMNASIUM | {"tasks": ["absent:B-v0"]}, "there is no module absent"),
+        (GYMNASIUM | {"tasks": ["a b:B-v0"]}, "as module:id"),
         ({"library": {"path": "nowhere"}}, "has none of prompt.md"),
         ({"library": {"path": "."}}, "guards.py is not Python"),
         ({"library": {"path": ".", "attach": ["notes"], "sha256": "0" * 64}}, "has changed"),
@@ -49,7 +66,7 @@ def test_without_the_extra_the_message_says_what_to_install(tmp_path, monkeypatc
 
     monkeypatch.setattr(metadata, "version", absent)
     monkeypatch.delenv("EXPLORE_CLUSTER_REDIS_URL", raising=False)
-    with pytest.raises(InputError, match=re.escape('pip install ".[robot]"')):
+    with pytest.raises(InputError, match=r"pip install .\.\[robot\]"):
         run_episodes(GOOD, tmp_path / "run")
 
 

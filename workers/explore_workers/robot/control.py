@@ -4,7 +4,7 @@ import contextlib
 import json
 import socket
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Self, cast
+from typing import Any, Self, cast
 
 from explore_cluster.base.child import Child, module_command
 from explore_cluster.fleet.protocol.settings import child_environment
@@ -12,7 +12,7 @@ from explore_cluster.kinds.episodes.names import Privilege
 from explore_workers.robot.client import Robot
 from explore_workers.robot.errors import BadSetup, RobotFault
 from explore_workers.robot.physical.place import connect, state_folder
-from explore_workers.robot.values import Episode, EpisodeOutcome
+from explore_workers.robot.values import Episode, EpisodeOutcome, Image
 
 # The matrices are tiny, and the other cores belong to other slots.
 _ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
@@ -79,6 +79,17 @@ class Control(Robot):
         """Begin an episode at the snapshot's step."""
         self._latest, text = None, snapshot.decode(errors="replace")
         return cast(Episode, self._call("restore", snapshot=text, privileges=list(privileges)))
+
+    def native(self) -> Any:
+        """The simulator's own observation, or else the pose under `state`, and `images`."""
+        return self._call("native")
+
+    def images(self) -> dict[str, Image]:
+        return self.observe()
+
+    def succeeded(self) -> bool:
+        """Whether a simulator's task has been done so far in this episode."""
+        return cast(bool, self._call("succeeded"))
 
     def claim_outcome(self) -> str:
         """Get the token that `outcome` needs. An episode gives it once, so a retry must reset."""

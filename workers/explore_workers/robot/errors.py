@@ -1,5 +1,7 @@
 """What a robot's server can answer in place of a result. The kernel imports this module."""
 
+from explore_cluster.base.errors import ExploreClusterError
+
 
 class RobotError(Exception):
     """The request was wrong or not allowed, and changed nothing."""
@@ -23,6 +25,12 @@ class RobotFault(RobotError):
 
 class RobotStopped(RobotFault):
     """A physical robot is disarmed. The episode has no score."""
+
+
+class PluginFailed(ExploreClusterError):
+    """A plug-in, or a model's server, failed in the runner. The episode has no score."""
+
+    retryable_infra_error = False
 
 
 BY_NAME = {

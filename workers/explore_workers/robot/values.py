@@ -25,6 +25,8 @@ class Arm:
     workspace: Box | None = None
     """Where the hand may go. Only an arm with kinematics can have one."""
     has_gripper: bool = True
+    downward: Vector | None = None
+    """The orientation in which `pick` grasps from above, unless the hand is always held so."""
 
     @property
     def width(self) -> int:
@@ -169,3 +171,5 @@ class EpisodeOutcome:
     steps: int
     shield_rejections: int
     privileges_used: list[Privilege]
+    reward: float | None = None
+    """The sum over the steps, in a simulator that gives one."""

@@ -24,6 +24,8 @@ def send(connection: socket.socket, message: object, sockets: Sequence[socket.so
     def plain(value: Any) -> object:
         if type(value).__name__ in _VALUES:
             return {_KIND: type(value).__name__, **vars(value)}
+        if isinstance(value, np.generic):
+            return value.item()
         if not isinstance(value, np.ndarray):
             raise TypeError(f"a robot cannot be sent a {type(value).__name__}")
         start = len(body)

@@ -6,6 +6,8 @@ from datetime import UTC
 
 from explore_cluster.base.text import duration
 from explore_cluster.kinds.episodes.experiment import EpisodesExperiment
+from explore_cluster.kinds.episodes.report.footage import Footage
+from explore_cluster.kinds.episodes.report.policies import policy_tables, side_by_side
 from explore_cluster.kinds.episodes.report.result import EpisodesResult, SuccessRate
 from explore_cluster.kinds.episodes.report.transcripts import transcripts
 from explore_cluster.models.table import Hosted
@@ -33,7 +35,7 @@ def episodes_page(directory: RunDirectory, experiment: EpisodesExperiment) -> Pa
     return Page(
         name=result.name,
         verdict=result._verdict(),
-        decided=result.status == "passed",
+        decided=result.status == "passed" and not _is_undecided(result),
         notices=list(_notices(result)),
         facts=_facts(result, experiment),
         sections=list(_sections(directory, result)) if result.episodes else [],
@@ -41,10 +43,18 @@ def episodes_page(directory: RunDirectory, experiment: EpisodesExperiment) -> Pa
     )
 
 
+def _is_undecided(result: EpisodesResult) -> bool:
+    return bool(result.comparison and result.comparison.pairs and not result.comparison.winner)
+
+
 def _sections(directory: RunDirectory, result: EpisodesResult) -> Iterator[Section]:
     chart = [_chart(result)] if result.overall.scored else []
-    yield Section("Success", [*chart, _rates(result)])
-    yield Section("Episodes", list(transcripts(directory, result.episodes)))
+    tables = policy_tables(result) if result.by_policy else [_rates(result)]
+    yield Section("Success", [*chart, *tables])
+    footage = Footage(directory)
+    if differences := list(side_by_side(result, footage)):
+        yield Section("Side by side", differences)
+    yield Section("Episodes", list(transcripts(footage, result.episodes)))
     yield from spend_sections(result.spend, {})
 
 
@@ -61,21 +71,37 @@ def _notices(result: EpisodesResult) -> Iterator[Paragraph]:
 
 
 def _facts(result: EpisodesResult, experiment: EpisodesExperiment) -> list[tuple[str, TableCell]]:
-    main, done = experiment.called_models["main"], len(result.episodes)
+    done = len(result.episodes)
     return [
         ("Status", TableCell(result.status, tone=_TONES.get(result.status, "warning"))),
         ("Episodes", TableCell.of(done, f"of {result.planned:,}" if done < result.planned else "")),
         ("Robot", TableCell(str(experiment.robot.name or experiment.robot.simulator))),
-        ("Model", TableCell(main.model if isinstance(main, Hosted) else "a script")),
-        ("Rung", TableCell(experiment.episode.rung)),
+        *_drivers(result, experiment),
         ("Left out", TableCell.of_errors(result.overall.infrastructure_errors)),
         ("Active time", TableCell(duration(result.active_minutes))),
     ]
 
 
+def _drivers(
+    result: EpisodesResult, experiment: EpisodesExperiment
+) -> Iterator[tuple[str, TableCell]]:
+    """The facts on who drove the robot."""
+    if experiment.policies:
+        yield "Policies", TableCell.of(len(experiment.policies))
+        return
+    main = experiment.called_models["main"]
+    yield "Model", TableCell(main.model if isinstance(main, Hosted) else "a script")
+    yield "Rung", TableCell(experiment.episode.rung)
+    if leaning := sum("expert" in each.privileges_used for each in result.episodes):
+        yield "Scripted expert", TableCell.of(leaning, f"of {len(result.episodes):,}", "warning")
+
+
 def _chart(result: EpisodesResult) -> Chart:
-    scored = [(task, rate) for task, rate in result.by_task.items() if rate.scored]
-    plotted = scored[:_MOST_PLOTTED] + [("all tasks", result.overall)] * (len(scored) > 1)
+    noun, nouns = ("policy", "policies") if result.by_policy else ("task", "tasks")
+    rates = result.by_policy or result.by_task
+    scored = [(name, rate) for name, rate in rates.items() if rate.scored]
+    has_total = len(scored) > 1 and not result.by_policy
+    plotted = scored[:_MOST_PLOTTED] + [("all tasks", result.overall)] * has_total
 
     def draw(canvas: Canvas) -> None:
         axes = canvas.figure.add_subplot()
@@ -91,10 +117,10 @@ def _chart(result: EpisodesResult) -> Chart:
     caption = "Success rates, with 95% Wilson intervals."
     return Chart(
         name="success",
-        caption=caption + left_out(min(len(scored), _MOST_PLOTTED), len(scored), "tasks"),
+        caption=caption + left_out(min(len(scored), _MOST_PLOTTED), len(scored), nouns),
         height_inches=0.6 + 0.2 * len(plotted),
         draw=draw,
-        columns=["task", "successes", "scored", "rate", "low", "high"],
+        columns=[noun, "successes", "scored", "rate", "low", "high"],
         rows=lambda: ([task, r.successes, r.scored, r.rate, r.low, r.high] for task, r in plotted),
     )
 

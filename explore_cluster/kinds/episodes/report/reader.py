@@ -8,13 +8,15 @@ from typing import TYPE_CHECKING, Any
 from explore_cluster.base.text import count
 from explore_cluster.kinds.episodes.experiment import EpisodesExperiment
 from explore_cluster.kinds.episodes.folders import SUMMARY, folder_of
-from explore_cluster.kinds.episodes.jobs import TRACK, EpisodeJob
+from explore_cluster.kinds.episodes.grid import Trial
+from explore_cluster.kinds.episodes.jobs import TRACK, VIDEO
 from explore_cluster.kinds.episodes.records import EpisodeSummary
+from explore_cluster.kinds.episodes.report.comparison import compare_policies
+from explore_cluster.kinds.episodes.report.notes import notes_on
 from explore_cluster.kinds.episodes.report.result import (
     EpisodeResult,
     EpisodesResult,
     SuccessRate,
-    notes_on,
 )
 from explore_cluster.kinds.episodes.state import EpisodeEntry, EpisodesState, SuccessCount
 from explore_cluster.reports.checks import Verified, check_track
@@ -67,9 +69,20 @@ class EpisodesReader(Reader):
 
     def result(self) -> EpisodesResult:
         episodes, planned = self._episodes(), self.experiment.size
-        by_task = defaultdict(list)
+        by_task, by_policy, policies = (
+            defaultdict(list),
+            defaultdict(list),
+            self.experiment.policies,
+        )
         for episode in episodes:
             by_task[episode.task].append(episode)
+            by_policy[episode.policy].append(episode)
+        comparison = None
+        if policies:
+            finished = self.manifest.status == "passed"
+            comparison = compare_policies([*policies], episodes, finished=finished)
+            if comparison.pairs:
+                comparison.verdict += self.manifest.extension_caveat()
         return EpisodesResult._read(
             self.directory,
             self.manifest,
@@ -77,6 +90,8 @@ class EpisodesReader(Reader):
             episodes=episodes,
             overall=SuccessRate.of(episodes),
             by_task={task: SuccessRate.of(own) for task, own in by_task.items()},
+            by_policy={name: SuccessRate.of(by_policy[name]) for name in policies},
+            comparison=comparison,
             warnings=list(notes_on(episodes, planned, self.experiment.robot.simulator)),
         )
 
@@ -112,7 +127,7 @@ class EpisodesReader(Reader):
     def past(self, item: str, names: ItemNames) -> Iterator[PastResult]:
         for epoch, entry in self._entries():
             if summary := entry.summary:
-                label = EpisodeJob(task=summary.task, seed=summary.seed).label
+                label = Trial(summary.task, summary.seed, summary.policy).label
                 names.note(label)
                 if label == item:
                     own = {"epoch": epoch, "execution_status": summary.status}
@@ -131,15 +146,23 @@ class EpisodesReader(Reader):
             yield from ((epoch, entry) for entry in self._history.entries(epoch, EpisodeEntry))
 
     def _latest(self) -> list[tuple[int, EpisodeEntry, EpisodeSummary]]:
-        """The latest entry of each episode, with its epoch and summary, in the grid's order."""
+        """Each episode's latest entry, with its epoch and summary, by task, seed and policy."""
         found = {e.position: (epoch, e, e.summary) for epoch, e in self._entries() if e.summary}
-        return [found[position] for position in sorted(found)]
+        experiment = self.experiment
+        axes = experiment.tasks, experiment.seeds, [None, *experiment.policies]
+        tasks, seeds, policies = ({name: n for n, name in enumerate(axis)} for axis in axes)
+
+        def place(each: EpisodeSummary) -> tuple[int, int, int]:
+            return tasks.get(each.task, 0), seeds.get(each.seed, 0), policies.get(each.policy, 0)
+
+        return sorted(found.values(), key=lambda each: place(each[2]))
 
     def _episodes(self) -> list[EpisodeResult]:
         return [
             EpisodeResult(
                 **dict(summary),
-                folder=folder_of(summary.task, summary.seed),
+                folder=(folder := folder_of(summary.task, summary.seed, summary.policy)),
+                video=f"{folder}/{VIDEO}" if VIDEO in entry.files else None,
                 epoch=epoch,
                 node=entry.node,
                 attempt=entry.attempt,
@@ -162,7 +185,7 @@ class EpisodesReader(Reader):
     def _check_folder(self, entry: EpisodeEntry, summary: EpisodeSummary) -> None:
         if summary.success is None and self.manifest.status != "passed":
             return  # It is to run again, and a boundary that was cut short may have replaced it.
-        folder = folder_of(summary.task, summary.seed)
+        folder = folder_of(summary.task, summary.seed, summary.policy)
         for name, seal in entry.files.items():
             check_seal(self.directory / f"{folder}/{name}", seal)
         path = self.directory / f"{folder}/{SUMMARY}"
@@ -172,4 +195,5 @@ class EpisodesReader(Reader):
 
 def _compared(row: dict[str, Any]) -> ComparedRecord:
     varying = {"node", "attempt", "epoch", "seconds", "model_seconds", "program_seconds"}
-    return ComparedRecord.of(f"episode {row['task']}/{row['seed']}", row, varying)
+    label = Trial(row["task"], row["seed"], row["policy"]).label
+    return ComparedRecord.of(f"episode {label}", row, varying)

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 from typing import TypeVar
 
-from explore_cluster.base.text import count, shortened
-from explore_cluster.kinds.episodes.jobs import TRACE
-from explore_cluster.kinds.episodes.records import Execution, Trace, Turn
+from explore_cluster.base.text import count, number, shortened
+from explore_cluster.kinds.episodes.records import Execution, Turn
+from explore_cluster.kinds.episodes.report.footage import VERDICTS, Footage
 from explore_cluster.kinds.episodes.report.result import EpisodeResult
 from explore_cluster.reports.html.page import (
     CodeBlock,
@@ -15,59 +15,59 @@ from explore_cluster.reports.html.page import (
     Part,
     Table,
     TableCell,
-    Tone,
     left_out,
 )
 from explore_cluster.reports.html.pictures import Picture, Pictures
-from explore_cluster.runs.storage.directory import RunDirectory, read_stored
 
 _MOST_EPISODES, _MOST_TURNS, _MOST_EXECUTIONS = 300, 40, 30
 _MOST_FRAMES, _MOST_FRAMES_AN_EPISODE = 1200, 12
 _LONGEST_CODE = 4000
-_VERDICTS: dict[bool | None, tuple[str, Tone]] = {
-    True: ("success", "good"),
-    False: ("no success", "bad"),
-    None: ("no score", "warning"),
-}
 
 _Item = TypeVar("_Item")
 
 
-def transcripts(directory: RunDirectory, episodes: Sequence[EpisodeResult]) -> Iterator[Part]:
+def transcripts(footage: Footage, episodes: Sequence[EpisodeResult]) -> Iterator[Part]:
     """A collapsible transcript of each episode. If there are too many, failures are kept first."""
     ranked = sorted(range(len(episodes)), key=lambda place: bool(episodes[place].success))
     shown = [episodes[place] for place in sorted(ranked[:_MOST_EPISODES])]
     frames = min(_MOST_FRAMES_AN_EPISODE, _MOST_FRAMES // len(shown))
     rest = left_out(len(shown), len(episodes), "episodes, failures first; episodes/ has them all")
-    yield Paragraph(f"Open an episode for its frames, programs and events.{rest}")
+    contents = "video" if shown[0].policy else "video, frames, programs and events"
+    yield Paragraph(f"Open an episode for its {contents}.{rest}")
     for episode in shown:
-        verdict, tone = _VERDICTS[episode.success]
-        figures = [episode.status, count(episode.steps, "tick"), count(episode.model_calls, "turn")]
-        line = [TableCell(f"{episode.task}, seed {episode.seed}"), TableCell(verdict, tone=tone)]
-        parts = list(_transcript(directory, episode, frames))
+        verdict, tone = VERDICTS[episode.success]
+        figures = [episode.status, count(episode.steps, "tick")]
+        name = f"{episode.task}, seed {episode.seed}"
+        if not episode.policy:
+            figures.append(count(episode.model_calls, "turn"))
+        else:
+            name += f", {episode.policy}"
+            figures += [] if episode.reward is None else [f"reward {number(episode.reward)}"]
+        line = [TableCell(name), TableCell(verdict, tone=tone)]
+        parts = list(_transcript(footage, episode, frames))
         yield Fold([*line, TableCell(" · ".join(figures))], parts, is_open=episode is shown[0])
 
 
-def _transcript(
-    directory: RunDirectory, episode: EpisodeResult, most_frames: int
-) -> Iterator[Part]:
-    path = directory / f"{episode.folder}/{TRACE}"
-    has_none = episode.success is None and not path.exists()
-    trace = Trace() if has_none else read_stored(Trace, path)
+def _transcript(footage: Footage, episode: EpisodeResult, most_frames: int) -> Iterator[Part]:
+    directory, trace = footage.directory, footage.trace(episode)
     if trace.instruction:
         yield Paragraph(f"Task: {trace.instruction}")
     if episode.error:
         yield Paragraph(shortened(episode.error, 1000), "bad")
+    if episode.video:
+        yield Pictures([footage.of(episode, "video")], large=True)
     pictures = [
         Picture.of(
-            directory / f"{episode.folder}/{f.file}", f"tick {f.tick}", f"turn {f.turn}, {f.camera}"
+            directory / f"{episode.folder}/{f.file}",
+            f"tick {f.tick}",
+            f.camera if episode.policy else f"turn {f.turn}, {f.camera}",
         )
         for f in _spread(trace.frames, most_frames)
     ]
     if pictures:
         yield Pictures(pictures)
-    for number, turn in _ends([*enumerate(trace.turns, 1)], _MOST_TURNS):
-        yield Heading(f"Turn {number}")
+    for place, turn in _ends([*enumerate(trace.turns, 1)], _MOST_TURNS):
+        yield Heading(f"Turn {place}")
         yield from _turn(turn)
     turns = left_out(min(len(trace.turns), _MOST_TURNS), len(trace.turns), "turns")
     frames = left_out(len(pictures), len(trace.frames), "frames")

@@ -38,10 +38,14 @@ __all__ = [
     "Solution",
 ]
 
-_BUILT_IN = {"metaworld": f"{__name__}.metaworld.driver:MetaWorld"}
+_BUILT_IN = {
+    "metaworld": f"{__name__}.metaworld.driver:MetaWorld",
+    "aloha": f"{__name__}.aloha.driver:Aloha",
+}
 _EXTRA = 'the extra `robot`; in a copy of Explore Cluster, run: pip install ".[robot]"'
 _REMEDIES = dict.fromkeys(("metaworld", "mujoco", "gymnasium"), _EXTRA) | {
-    "lerobot": 'LeRobot; for an SO-101, run: pip install "lerobot[feetech]"'
+    "gym_aloha": _EXTRA.replace("robot", "aloha"),
+    "lerobot": 'LeRobot; for an SO-101, run: pip install "lerobot[feetech]"',
 }
 
 
@@ -68,7 +72,8 @@ class Driver(Protocol):
 class Simulator(Driver, Protocol):
     """A simulated robot. Its constructor is given the experiment's options as keywords.
 
-    It may offer `scene() -> Scene`, `expert() -> Advice` and `segment(camera) -> Segmentation`.
+    It may offer `scene() -> Scene`, `expert() -> Advice` and `segment(camera) -> Segmentation`;
+    and for policies `native()`, its own observation, and `reward() -> float`, of the last step.
     """
 
     profile: Profile

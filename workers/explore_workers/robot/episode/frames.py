@@ -10,6 +10,8 @@ from explore_cluster.base.files import as_file_name
 from explore_cluster.kinds.episodes.records import Frame
 from explore_cluster.models.prompt import Part, image_part, text_part
 from explore_workers.robot.control import Control
+from explore_workers.robot.episode.video import Video
+from explore_workers.robot.values import Image
 
 _MAX_MIB = 128
 """Past this, frames are still shown to models but no longer kept."""
@@ -18,13 +20,21 @@ _MAX_MIB = 128
 class FrameRecorder:
     """Captures the cameras as PNGs, and keeps them for the episode's trace."""
 
-    def __init__(self, control: Control, max_within_programs: int) -> None:
-        self._control, self._frames_left = control, max_within_programs
+    def __init__(self, control: Control, max_within_programs: int, video: Video) -> None:
+        self._control, self._frames_left, self._video = control, max_within_programs, video
+        self.images: dict[str, Image] = {}
+        """Those of the last capture."""
         self.frames: list[Frame] = []
         self.files: dict[str, bytes] = {}
         self.turn = 0
         self._latest: dict[str, bytes] = {}
         self._moment: tuple[int, int] | None = None
+
+    def film(self) -> None:
+        """Add a frame to the video, if one is due."""
+        if self._video.wanted and self._video.is_due(tick := self._control.state().step):
+            for image in self._control.observe(list(self.images)[:1]).values():
+                self._video.add(tick, image.rgb)
 
     def capture_in_program(self) -> None:
         """Capture during a program, unless `max_within_programs` such captures have been made."""
@@ -40,20 +50,31 @@ class FrameRecorder:
         """
         moment = self.turn, self._control.state().step
         if moment != self._moment:
-            images = self._control.observe()
+            self.images = images = self._control.observe()
             self._latest = {camera: as_png(image.rgb) for camera, image in images.items()}
             self._moment = moment
             self._keep(*moment)
         return self._latest
+
+    def capture_between_turns(self) -> None:
+        """Capture, and add that to the video too, so that it has the start and the end."""
+        self.capture()
+        assert self._moment
+        for image in list(self.images.values())[:1]:
+            self._video.add(self._moment[1], image.rgb)
 
     def _keep(self, turn: int, tick: int) -> None:
         for camera, png in self._latest.items():
             earlier = next((f for f in reversed(self.frames) if f.camera == camera), None)
             unchanged = earlier and earlier.tick == tick and self.files[earlier.file] == png
             if not unchanged and sum(map(len, self.files.values())) < _MAX_MIB * 2**20:
-                file = f"frames/{len(self.frames):04}-{as_file_name(camera)[:60]}.png"
+                file = frame_file(len(self.frames), camera)
                 self.frames.append(Frame(file=file, camera=camera, turn=turn, tick=tick))
                 self.files[file] = png
+
+
+def frame_file(number: int, camera: str) -> str:
+    return f"frames/{number:04}-{as_file_name(camera)[:60]}.png"
 
 
 def as_png(rgb: NDArray[np.uint8]) -> bytes:

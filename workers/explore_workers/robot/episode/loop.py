@@ -2,47 +2,28 @@
 
 import contextlib
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
 
-from explore_cluster.base.errors import ExploreClusterError, encodable
+from explore_cluster.base.errors import ExploreClusterError
 from explore_cluster.fleet.protocol import sandboxing
 from explore_cluster.kinds.episodes.library import Library
 from explore_cluster.kinds.episodes.options import EpisodeOptions
-from explore_cluster.kinds.episodes.records import EpisodeSummary, Trace
+from explore_cluster.kinds.episodes.records import EpisodeSummary
 from explore_cluster.models.client import Model
 from explore_cluster.runs.spend.reservations import SpendExhausted
 from explore_workers.robot.control import Control
 from explore_workers.robot.episode.budget import EpisodeBudget, EpisodeOver
 from explore_workers.robot.episode.frames import FrameRecorder
+from explore_workers.robot.episode.recording import Recording
 from explore_workers.robot.episode.services import Plugins, ServiceHost
 from explore_workers.robot.episode.turns import Conversation, FixedProgram
-from explore_workers.robot.errors import RobotFault, RobotStopped
+from explore_workers.robot.episode.video import Video
+from explore_workers.robot.errors import RobotFault
 from explore_workers.robot.session.rungs import LAYERS
 from explore_workers.robot.values import Episode
 
+__all__ = ["Recording", "run_episode"]
+
 _USUAL_OPTIONS, _NO_LIBRARY = EpisodeOptions(), Library()
-
-
-@dataclass
-class Recording:
-    """All that an episode produced."""
-
-    summary: EpisodeSummary
-    trace: Trace = field(default_factory=Trace)
-    frames: dict[str, bytes] = field(default_factory=dict)
-    """The PNG of each of the trace's frames, by its `file`."""
-    outage: Exception | None = None
-    """What failed, if the summary says `infrastructure_error`."""
-
-    def fail(self, outage: Exception) -> None:
-        summary, self.outage = self.summary, outage
-        summary.status = "interrupted" if isinstance(outage, RobotStopped) else "error"
-        summary.error, summary.infrastructure_error = encodable(str(outage)), True
-
-    @property
-    def worth_retrying(self) -> bool:
-        retryable = getattr(self.outage, "retryable_infra_error", False)
-        return retryable or isinstance(self.outage, RobotFault)
 
 
 def run_episode(
@@ -58,6 +39,7 @@ def run_episode(
     snapshot: bytes | None = None,
     sample: Callable[[], object] | None = None,
     sample_ticks: int = 0,
+    films: bool = False,
 ) -> Recording:
     """Run an episode. However it ends is a status; only `BadSetup` is raised.
 
@@ -67,6 +49,7 @@ def run_episode(
         `control.scene()` are of the episode's end.
     sample: called in this process after each motion, and every `sample_ticks` ticks within one.
         It may read `control`, and what it reads is not charged to the program as a privilege.
+    films: whether to make a video, of the first camera.
     """
     recording = Recording(EpisodeSummary(task=task, seed=seed, status="error"))
     summary = recording.summary
@@ -75,10 +58,11 @@ def run_episode(
         episode = _begin(control, task, seed, options, snapshot)
         token = control.claim_outcome()
         summary.notes, recording.trace.instruction = episode.profile.notes, episode.instruction
-        budget, recorder = (
-            EpisodeBudget(models, options, summary),
-            FrameRecorder(control, options.max_frames),
-        )
+        video = Video(episode.profile.rate_hz, wanted=films and bool(episode.profile.cameras))
+        budget = EpisodeBudget(models, options, summary)
+        recorder = FrameRecorder(control, options.max_frames, video)
+        if video.wanted:
+            sample_ticks = sample_ticks or video.ticks_a_frame
         recording.trace.frames, recording.frames = recorder.frames, recorder.files
         host = ServiceHost(
             control, episode, options, frozenset(models), plugins or {}, budget, recorder, sample
@@ -88,7 +72,8 @@ def run_episode(
         except EpisodeOver as over:
             summary.status, summary.error = over.status, over.error
         finally:
-            summary.seconds = budget.seconds
+            summary.seconds, recording.video = budget.seconds, video.finish()
+            summary.notes = summary.notes + video.notes
             with contextlib.suppress(RobotFault):
                 summary.steps = control.state().step
         _judge(control, token, summary)
@@ -118,4 +103,4 @@ def _judge(control: Control, token: str, summary: EpisodeSummary) -> None:
     outcome = control.outcome(token)
     summary.success, summary.first_success_step = outcome.success, outcome.first_success_step
     summary.steps, summary.shield_rejections = outcome.steps, outcome.shield_rejections
-    summary.privileges_used = outcome.privileges_used
+    summary.privileges_used, summary.reward = outcome.privileges_used, outcome.reward

@@ -1,12 +1,12 @@
 """The text that models are sent in an episode. None of it reveals whether the task is done."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from explore_cluster.base.text import count
 from explore_cluster.kinds.episodes.library import Library
 from explore_cluster.kinds.episodes.records import Execution, Turn
 from explore_workers.robot.session.rungs import LAYERS, allows_programs
-from explore_workers.robot.values import Episode, State
+from explore_workers.robot.values import Episode, Image, State
 
 _ROLE = (
     "You control a robot. Do the task that you are given. Nobody will tell you whether it is done, "
@@ -95,6 +95,25 @@ def situation(episode: Episode, state: State) -> str:
     return "\n".join(lines)
 
 
+def cameras(images: Mapping[str, Image]) -> list[str]:
+    """Each camera's size and geometry, which a model needs to turn a pixel into a place."""
+    lines = [f"Cameras: {', '.join(images) or 'none'}."]
+    for name, image in images.items():
+        height, width = image.rgb.shape[:2]
+        parts = [f"{width} pixels wide and {height} high"]
+        if image.intrinsics:
+            (fx, _, cx), (_, fy, cy), _ = image.intrinsics
+            parts.append(f"focal lengths {_rounded([fx, fy])} and centre {_rounded([cx, cy])}")
+        if image.camera_to_world:
+            right, down, ahead, place = map(_rounded, zip(*image.camera_to_world[:3], strict=True))
+            parts.append(
+                f"at {place}, looking along {ahead}, with the image's right along {right} and "
+                f"its down along {down}"
+            )
+        lines.append(f"{name}: {'; '.join(parts)}.")
+    return lines
+
+
 def _tags(rung: str) -> str:
     tags = [_PROGRAMS if allows_programs(rung) else _ACTIONS, *[_VERIFY] * (rung != "R0"), _FINISH]
     return "\n".join(["Put exactly one of these tags in each reply.", *tags])
@@ -114,7 +133,6 @@ def _robot(episode: Episode) -> str:
         lines.append(f"{arm.name}: joints from {low} to {high}.")
         if box := arm.workspace:
             lines.append(f"{arm.name}: hand from {_rounded(box.low)} to {_rounded(box.high)}.")
-    lines.append(f"Cameras: {', '.join(profile.cameras) or 'none'}.")
     return "\n".join(lines)
 
 

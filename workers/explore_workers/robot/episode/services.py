@@ -4,7 +4,6 @@ They run in the runner because the sandbox has neither API keys nor the plug-ins
 """
 
 import base64
-import functools
 import json
 import re
 from collections.abc import Callable, Mapping
@@ -14,7 +13,7 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel, Field, JsonValue, ValidationError
 
-from explore_cluster.base.errors import ExploreClusterError, describe, short_message
+from explore_cluster.base.errors import describe, short_message
 from explore_cluster.base.inputs import problems
 from explore_cluster.kinds.episodes.names import POLICY_ROLE
 from explore_cluster.kinds.episodes.options import EpisodeOptions
@@ -27,9 +26,11 @@ from explore_workers.robot.control import Control
 from explore_workers.robot.episode import prompts
 from explore_workers.robot.episode.budget import EpisodeBudget
 from explore_workers.robot.episode.frames import FrameRecorder, as_png, with_images
-from explore_workers.robot.errors import RobotError
+from explore_workers.robot.episode.observation import Observation
+from explore_workers.robot.errors import PluginFailed, RobotError, ShieldRejected
+from explore_workers.robot.policies.actions import read_reply
 from explore_workers.robot.session.rungs import LAYERS
-from explore_workers.robot.values import Episode, Image, State
+from explore_workers.robot.values import Episode, Image
 
 Plugins = Mapping[str, Callable[..., Any]]
 """By role, as `Services.by_role` names them."""
@@ -37,26 +38,6 @@ Plugins = Mapping[str, Callable[..., Any]]
 _NUMBER = r"(\d{1,4}(?:\.\d{1,20})?)"
 _POINT = re.compile(rf"[\[(]\s{{0,9}}{_NUMBER}\s{{0,9}},\s{{0,9}}{_NUMBER}\s{{0,9}}[\])]")
 _POINTER_SCALE = 1000
-
-
-class PluginFailed(ExploreClusterError):
-    """A plug-in failed. The program is not at fault, so the episode has no score."""
-
-
-@dataclass
-class Observation:
-    """What a policy or a world model is given."""
-
-    instruction: str
-    seed: int
-    state: State
-    first: bool
-    """For a policy: this call begins a `run_policy`, so forget any earlier one."""
-    _control: Control = field(repr=False)
-
-    @functools.cached_property
-    def images(self) -> dict[str, Image]:
-        return self._control.observe()
 
 
 class _Request(BaseModel, extra="forbid"):
@@ -134,6 +115,7 @@ class ServiceHost:
     def _look(self, request: _Request) -> None:
         if self.sample:
             self.sample()
+        self.recorder.film()
         if request.frame:
             self.recorder.capture_in_program()
 
@@ -156,9 +138,15 @@ class ServiceHost:
         role = POLICY_ROLE + request.text
         if role not in self.plugins:
             raise CallRefused(f"there is no policy {request.text:.60}")
-        actions = self._plain(role, self._observation(request.first))
+        try:
+            given, horizon = read_reply(self._run(role, self._observation(request.first)))
+        except ShieldRejected as error:
+            raise PluginFailed(f"the {role} plug-in's result: {error}") from None
+        actions = _plain(role, given)
         is_one = not isinstance(actions, list) or any(isinstance(a, int | float) for a in actions)
-        return [actions] if is_one and actions is not None else actions
+        if isinstance(actions, list) and not is_one:
+            return actions[:horizon]
+        return None if actions is None else [actions]
 
     def _segment(self, request: _Request) -> JsonValue:
         rgb = self._image(request.camera).rgb
@@ -171,7 +159,8 @@ class ServiceHost:
         }
 
     def _predict(self, request: _Request) -> JsonValue:
-        return self._plain("world_model", self._observation(first=False), request.commands)
+        observation = self._observation(first=False)
+        return _plain("world_model", self._run("world_model", observation, request.commands))
 
     def _call_model(self, role: Any, system: str, question: str, images: dict[str, bytes]) -> str:
         message = {"role": "user", "content": with_images(question, images)}
@@ -194,23 +183,25 @@ class ServiceHost:
 
     def _observation(self, first: bool) -> Observation:
         episode, state = self.episode, self.control.state()
-        return Observation(episode.instruction, episode.seed, state, first, self.control)
-
-    def _plain(self, role: str, *arguments: object) -> JsonValue:
-        returned = self._run(role, *arguments)
-        try:
-            plain: JsonValue = json.loads(encode(returned))
-        except (TypeError, ValueError) as error:
-            raise PluginFailed(f"the {role} plug-in's result: {short_message(error)}") from error
-        return plain
+        return Observation(
+            episode.instruction, episode.seed, state, first, episode.task, state.step, self.control
+        )
 
     def _run(self, role: str, *arguments: object) -> object:
         try:
             return self.plugins[role](*arguments)
-        except (CallRefused, RobotError):
+        except (CallRefused, RobotError, PluginFailed):
             raise
         except Exception as error:
             raise PluginFailed(f"the {role} plug-in failed: {describe(error)}") from error
+
+
+def _plain(role: str, returned: object) -> JsonValue:
+    try:
+        plain: JsonValue = json.loads(encode(returned))
+    except (TypeError, ValueError) as error:
+        raise PluginFailed(f"the {role} plug-in's result: {short_message(error)}") from error
+    return plain
 
 
 def _checked(answer: Callable[[_Request], JsonValue]) -> Function:

@@ -118,14 +118,15 @@ class Conversation:
             why = said.dropped.get(name) or f"there is no such skill; {suggest(name, said.skills)}"
             raise MissingSkill(f'skills: "{name}" cannot be given, because {why}')
         trace.skills, trace.dropped_skills = said.skills, said.dropped
+        self._host.recorder.capture_between_turns()
         trace.system_prompt = prompts.system_prompt(
             self._episode, rung, self._library, said.api, said.signals, self._facts()
         )
         trace.first_prompt = self._with_situation(f"Task: {self._episode.instruction}")
-        self._host.recorder.capture()
 
     def _facts(self) -> str:
-        host, facts = self._host, []
+        host = self._host
+        facts = prompts.cameras(host.recorder.images)
         if "locate" in self._trace.skills and "pointer" in host.services:
             facts.append("locate takes a description in a few words.")
         elif "locate" in self._trace.skills and "scene" in host.services:
@@ -149,7 +150,7 @@ class Conversation:
         finally:
             state = host.control.state()  # This raises any robot fault that the program caught.
             turn.tick = state.step
-            host.recorder.capture()
+            host.recorder.capture_between_turns()
         if turn.tag == "finish" or turn.status == "finished":
             raise EpisodeOver("finished")
         if state.ended:

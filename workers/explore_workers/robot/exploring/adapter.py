@@ -16,8 +16,8 @@ from explore_cluster.fleet.protocol.sandboxing import SCRATCH_VARIABLE
 from explore_cluster.kinds.arms.items import Fields
 from explore_cluster.models.client import Model
 from explore_workers.robot.control import Control
-from explore_workers.robot.episode.handler import Robots
 from explore_workers.robot.episode.loop import Recording, run_episode
+from explore_workers.robot.episode.robots import Robots
 from explore_workers.robot.episode.turns import FixedProgram
 from explore_workers.robot.errors import RobotFault
 from explore_workers.robot.exploring.items import (

@@ -19,6 +19,7 @@ from explore_workers.robot.server.robot import ServedRobot
 PRIVILEGES = frozenset(get_args(Privilege))
 KERNEL_CALLS = PRIVILEGES | {"episode", "state", "observe", "tick", "fk", "ik"}
 RUNNER_CALLS = KERNEL_CALLS | {"reset", "snapshot", "restore", "claim_outcome", "outcome"}
+RUNNER_CALLS |= {"native", "succeeded"}
 _MAX_KERNEL_REQUEST_BYTES = 2**20
 _MAX_RUNNER_REQUEST_BYTES = 64 * 2**20
 

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Annotated
 
+import numpy as np
 from pydantic import Field
 
 from explore_cluster.base.inputs import suggest
@@ -52,6 +53,7 @@ class ServedEpisode:
     start: Vector
     progress: Progress = field(default_factory=Progress)
     rejections: int = 0
+    reward: float | None = None
     clamped: str | None = None
     used: set[Privilege] = field(default_factory=set)
     token: str | None = None
@@ -108,6 +110,14 @@ class ServedRobot:
         wanted = [*map(self._camera, dict.fromkeys(cameras))] or self.episode().profile.cameras
         return self._driver.observe(wanted, depth) if wanted else {}
 
+    def native(self) -> object:
+        """The driver's own observation, if it has one, and else the pose and the images."""
+        self.episode()  # Called only to raise before a reset, or after a fault.
+        if hasattr(self._driver, "native"):
+            return self._driver.native()
+        images = {name: image.rgb for name, image in self.observe([], depth=False).items()}
+        return {"state": np.array(self._read()), "images": images}
+
     def fk(self, joints: Numbers, arm: str | None) -> Hand:
         return self._solver.fk(self._arm(arm, joints).name, joints)
 
@@ -140,7 +150,9 @@ class ServedRobot:
         running.closed = True
         success, progress = self._judge(running), running.progress
         first, used = progress.first_success_step, sorted(running.used)
-        return EpisodeOutcome(success, first, progress.step, running.rejections, used)
+        return EpisodeOutcome(
+            success, first, progress.step, running.rejections, used, running.reward
+        )
 
     def use_privilege(self, name: Privilege) -> None:
         if name not in self.episode().privileges:

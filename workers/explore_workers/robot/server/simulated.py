@@ -83,6 +83,7 @@ class SimulatedRobot(ServedRobot):
     ) -> Prediction:
         running, stopped = self._running, None
         before = self._simulator.snapshot(), copy.copy(running.progress)
+        reward = running.reward
         try:
             for command in commands:
                 self._advance(running, command)
@@ -91,7 +92,11 @@ class SimulatedRobot(ServedRobot):
         scene = self.scene() if "scene" in running.about.privileges else None
         prediction = Prediction(self.state(), scene, stopped)
         self._go_back(running, *before)
+        running.reward = reward
         return prediction
+
+    def succeeded(self) -> bool:
+        return self._judge(self._running)
 
     def _go_back(self, running: ServedEpisode, simulator: bytes, progress: Progress) -> None:
         self._simulator.restore(simulator)
@@ -100,6 +105,8 @@ class SimulatedRobot(ServedRobot):
 
     def _advance(self, running: ServedEpisode, command: Vector) -> None:
         super()._advance(running, command)
+        if hasattr(self._simulator, "reward"):
+            running.reward = (running.reward or 0) + float(self._simulator.reward())
         if running.progress.first_success_step is None and self._simulator.succeeded():
             running.progress.first_success_step = running.progress.step
 

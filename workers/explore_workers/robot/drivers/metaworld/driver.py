@@ -1,7 +1,6 @@
 """The `metaworld` driver."""
 
 import logging
-import platform
 import warnings
 from typing import Any, cast
 
@@ -10,8 +9,8 @@ import numpy as np
 from metaworld.policies import ENV_POLICY_MAP
 
 from explore_cluster.base.inputs import suggest, validate
-from explore_workers.robot.drivers import Kinematics
-from explore_workers.robot.drivers.metaworld.cameras import Cameras, NoGraphics
+from explore_workers.robot.drivers import Kinematics, physics
+from explore_workers.robot.drivers.cameras import Cameras, NoGraphics
 from explore_workers.robot.drivers.metaworld.options import MetaWorldOptions
 from explore_workers.robot.drivers.metaworld.servos import JOINTS, arm_bodies, make_environment
 from explore_workers.robot.drivers.metaworld.tasks import INSTRUCTIONS
@@ -41,8 +40,6 @@ _FINGERS = {
     "rightclaw": "right_finger",
     "rightpad": "right_finger",
 }
-_PHYSICS = mujoco.mjtState.mjSTATE_INTEGRATION
-_MADE_BY = f"MuJoCo {mujoco.__version__} on {platform.system()} {platform.machine()}".encode()
 
 log = logging.getLogger(__name__)
 
@@ -83,7 +80,7 @@ class MetaWorld:
     def send(self, command: Vector) -> Vector:
         self._world.targets[:] = command[:-1]
         action = np.array([0, 0, 0, 1 - 2 * command[-1]])
-        self._observation, _, _, _, facts = self._world.step(action)
+        self._observation, self._reward, _, _, facts = self._world.step(action)
         self._success = bool(facts["success"])
         if self._data.warning[mujoco.mjtWarning.mjWARN_BADQACC].number:
             raise ArithmeticError("the simulation became unstable")
@@ -91,6 +88,12 @@ class MetaWorld:
 
     def succeeded(self) -> bool:
         return self._success
+
+    def native(self) -> Any:
+        return self._observation
+
+    def reward(self) -> float:
+        return float(self._reward)
 
     def observe(self, cameras: list[str], depth: bool) -> dict[str, Image]:
         assert self._cameras
@@ -100,18 +103,14 @@ class MetaWorld:
     def segment(self, camera: str) -> Segmentation:
         assert self._cameras
         bodies = self._cameras.bodies(self._task, self._model, self._data, camera)
-        names = list(dict.fromkeys(self._parts))
-        return Segmentation(np.array([*map(names.index, self._parts)], np.int16)[bodies], names)
+        return physics.segmentation_of(bodies, self._parts)
 
     def scene(self) -> Scene:
         positions = self._world._get_pos_objects().reshape(-1, 3).tolist()
-        contacts = self._data.contact
-        touching = self._model.geom_bodyid[contacts.geom[contacts.dist <= 0]]
-        pairs = {frozenset(self._parts[body] for body in pair) for pair in touching}
         return Scene(
             objects=dict(zip(("object", "second_object"), positions, strict=False)),
             goal=self._observation[-3:].tolist(),
-            contacts=sorted(sorted(pair) for pair in pairs if len(pair) == 2),
+            contacts=physics.contacts_of(self._model, self._data, self._parts),
         )
 
     def expert(self) -> Advice:
@@ -132,28 +131,15 @@ class MetaWorld:
         return Advice(Hand(position.tolist(), _DOWN), gripper=float(1 - action[3]) / 2)
 
     def snapshot(self) -> bytes:
-        physics = np.empty(mujoco.mj_stateSize(self._model, _PHYSICS))
-        mujoco.mj_getState(self._model, self._data, physics, _PHYSICS)
         counts = [self._world.curr_path_length, self._success]
-        numbers = np.concatenate([counts, self._observation, self._world._prev_obs, physics])
-        return _MADE_BY + b"\n" + numbers.tobytes()
+        own = counts, self._observation, self._world._prev_obs
+        return physics.take_snapshot(self._model, self._data, own)
 
     def restore(self, snapshot: bytes) -> None:
-        made_by, _, rest = snapshot.partition(b"\n")
-        if made_by != _MADE_BY:
-            raise BadSetup(
-                f"the snapshot is of {made_by.decode(errors='replace'):.80}, and this is "
-                f"{_MADE_BY.decode()}; give the nodes of one run the same version and platform"
-            )
-        ends = np.cumsum([2, len(self._observation), len(self._world._prev_obs)])
-        counts, observation, previous, physics = np.split(np.frombuffer(rest).copy(), ends)
+        own = physics.restore_snapshot(self._model, self._data, snapshot)
+        counts, observation, previous = np.split(own, [2, 2 + len(self._observation)])
         self._world.curr_path_length, self._success = int(counts[0]), bool(counts[1])
         self._observation, self._world._prev_obs = observation, previous
-        mujoco.mj_setState(self._model, self._data, physics, _PHYSICS)
-        mujoco.mj_forward(self._model, self._data)
-        # That placed the bodies, but also moved the solver's warm start.
-        mujoco.mj_setState(self._model, self._data, physics, _PHYSICS)
-        self._data.warning.number[:] = 0
 
     def _describe(self) -> Profile:
         low, high = np.array([self._model.joint(name).range for name in JOINTS]).T.tolist()

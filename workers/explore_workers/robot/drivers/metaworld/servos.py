@@ -12,7 +12,7 @@ import mujoco
 import numpy as np
 from metaworld.env_dict import ALL_V3_ENVIRONMENTS
 
-from explore_workers.robot.drivers.metaworld.cameras import add_cameras
+from explore_workers.robot.drivers.metaworld.views import add_cameras
 
 JOINTS = [f"right_j{index}" for index in range(7)]
 _GAINS = np.array([6000, 6000, 4000, 4000, 1500, 1500, 500])

@@ -19,9 +19,10 @@ def pick(session: Session, target: Any, *, height: float = 0.08, arm: str | None
     move, gripper = _bound(session, "move"), _bound(session, "gripper")
     spot = _spot(session, target)
     above = np.add(spot, [0, 0, height])
+    downward = session.body.arm(arm).downward
     return (
         gripper(1, arm=arm)
-        and move(above, arm=arm)
+        and move(above, *[downward] if downward else [], arm=arm)
         and move(spot, arm=arm)
         and gripper(0, arm=arm)
         and move(above, arm=arm)

@@ -1,9 +1,7 @@
-"""Offscreen cameras, through OSMesa or EGL."""
+"""The cameras of a MuJoCo model, drawn offscreen through OSMesa or EGL."""
 
-import ctypes.util
 import importlib
 import math
-import os
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -12,36 +10,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from explore_cluster.base.errors import describe
-from explore_workers.robot.drivers.metaworld.options import CameraName
+from explore_workers.robot.drivers.graphics import graphics_library
 from explore_workers.robot.values import Image
 
-# Meta-World's own corner cameras are upside down, and far from the table. Doors, drawers and
-# buttons face the robot, so the front is seen from beside it.
-_EYES: dict[CameraName, tuple[float, float, float]] = {
-    "front": (0.7, 0.2, 0.6),
-    "side": (-0.95, 0.8, 0.5),
-    "top": (0.0, 1.0, 1.1),
-}
-_FOCUS = np.array([0.0, 0.68, 0.1])
-_FIELD_OF_VIEW_DEGREES = 45
 _MAX_SHAPES = 1000
 _Flag = mujoco.mjtRndFlag
 
 
 class NoGraphics(Exception):
     """There are no cameras. The message says what to install."""
-
-
-def add_cameras(spec: Any) -> None:
-    for name, eye in _EYES.items():
-        back = (eye - _FOCUS) / np.linalg.norm(eye - _FOCUS)
-        right = np.cross([0, 0, 1], back)
-        right /= np.linalg.norm(right)
-        turn = np.empty(4)
-        mujoco.mju_mat2Quat(turn, np.column_stack([right, np.cross(back, right), back]).ravel())
-        spec.worldbody.add_camera(name=name, pos=eye, quat=turn, fovy=_FIELD_OF_VIEW_DEGREES)
-    # In software, shadows and multisampling cost ten times what the rest of a frame does.
-    spec.visual.quality.shadowsize = spec.visual.quality.offsamples = 0
 
 
 class Cameras:
@@ -56,7 +33,7 @@ class Cameras:
 
     def image(self, task: str, model: Any, data: Any, camera: str, depth: bool) -> Image:
         rgb, buffer = self._thread.submit(self._draw, task, model, data, camera, False).result()
-        focal = self._size / 2 / math.tan(math.radians(_FIELD_OF_VIEW_DEGREES) / 2)
+        focal = self._size / 2 / math.tan(math.radians(model.camera(camera).fovy[0]) / 2)
         middle = (self._size - 1) / 2
         placement = np.eye(4)
         placement[:3, :3] = data.camera(camera).xmat.reshape(3, 3) * [1, -1, -1]
@@ -111,8 +88,7 @@ class Cameras:
 
 
 def _open_graphics(size: int) -> object:
-    usual = "osmesa" if ctypes.util.find_library("OSMesa") else "egl"
-    library = os.environ.get("MUJOCO_GL", "").strip().lower() or usual
+    library = graphics_library()
     if library not in ("osmesa", "egl"):
         raise NoGraphics(f"there are no cameras, because MUJOCO_GL is {library}; use osmesa or egl")
     try:
