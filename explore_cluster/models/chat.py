@@ -4,14 +4,13 @@ import random
 from time import monotonic, sleep
 
 from explore_cluster.base.text import count
+from explore_cluster.models.connection import client_for
 from explore_cluster.models.errors import ModelError, ModelUnavailable
-from explore_cluster.models.exchange import ChatRequest, RequestFailure
+from explore_cluster.models.exchange import ProviderRequest, RequestFailure
 from explore_cluster.models.prices import cost_of, worst_cost
-from explore_cluster.models.prompt import Prompt
 from explore_cluster.models.reasoning import answer_in
 from explore_cluster.models.reply import Reply
-from explore_cluster.models.table import Hosted
-from explore_cluster.runs.caps import CallKind, Tokens
+from explore_cluster.runs.caps import CallKind
 from explore_cluster.runs.spend.reservations import Reserver
 
 _FIRST_PAUSE_SECONDS = 0.5
@@ -23,16 +22,20 @@ class ModelCall:
     """One call with its retries. Each attempt is reserved before it is sent, and then settled."""
 
     def __init__(
-        self, name: str, table: Hosted, prompt: Prompt, reserver: Reserver, kind: CallKind
+        self, name: str, request: ProviderRequest, reserver: Reserver, kind: CallKind
     ) -> None:
+        table = request.table
         if problem := table.endpoint.key_problem():
             raise ModelError(f"models.{name}: {problem}")
         self._name, self._table, self._reserver, self._kind = name, table, reserver, kind
-        self._request = ChatRequest(table, prompt)
-        self._most = Tokens(input=prompt.most_tokens(table), output=table.most_output_tokens)
-        self._hour_cache = prompt.asks_for_hour_cache
-        self._seconds = 0.0
-        """Time spent on attempts and pauses. Waiting for room under a cap does not count."""
+        client_for(table.base_url)  # If that raises, nothing has been reserved.
+        self._request, self._hour_cache = request, request.hour_cache
+        self.worst_cost = worst_cost(table, request.most, hour_cache=request.hour_cache)
+        self.lost_seconds = 0.0
+        """Time spent on attempts that failed for a temporary reason, and on pauses after them."""
+        self.waited_seconds = 0.0
+        """Time spent waiting for room under a cap or a rate."""
+        self.waiting_since: float | None = None
 
     def make(self) -> Reply:
         retries = 0
@@ -44,9 +47,11 @@ class ModelCall:
                 continue
             if came.kind is not ModelUnavailable:
                 raise came.kind(f"models.{self._name}: {came.what}")
+            if not self._request.may_repeat:
+                raise ModelUnavailable(f"models.{self._name}: {came.what}")
             pause = _backoff(retries) if came.retry_after is None else came.retry_after
-            self._seconds += pause
-            if retries == self._table.max_retries or self._seconds > self._table.retry_seconds:
+            self.lost_seconds += pause
+            if retries == self._table.max_retries or self.lost_seconds > self._table.retry_seconds:
                 tried = count(retries + 1, "attempt")
                 raise ModelUnavailable(f"models.{self._name}: gave up after {tried}; {came.what}")
             sleep(pause)
@@ -54,11 +59,17 @@ class ModelCall:
         return came
 
     def _attempt(self) -> Reply | RequestFailure:
-        dearest = worst_cost(self._table, self._most, hour_cache=self._hour_cache)
+        asked = self.waiting_since = monotonic()
         with self._reserver.attempt(
-            self._name, self._kind, self._most.total, dearest
+            self._name,
+            self._kind,
+            self._request.most.total,
+            self.worst_cost,
+            requests_per_minute=self._table.requests_per_minute,
+            tokens_per_minute=self._table.tokens_per_minute,
         ) as settlement:
-            began = monotonic()
+            began, self.waiting_since = monotonic(), None
+            self.waited_seconds += began - asked
             exchange = self._request.send()
             seconds, said = monotonic() - began, exchange.completion
             tokens, cost = said.usage.tokens(), said.usage.billed()
@@ -72,9 +83,11 @@ class ModelCall:
             settlement.response_id = said.response_id and said.response_id[:_LONGEST_ID]
             if exchange.failure and exchange.failure.lasting:
                 settlement.lasting_refusal = f"models.{self._name}: {exchange.failure.what}"
-        self._seconds += seconds
+        if exchange.failure and exchange.failure.is_providers:
+            self.lost_seconds += seconds
         return exchange.failure or Reply(
             text=answer_in(said.text),
+            tool_calls=said.tool_calls,
             usage=tokens,
             cost_usd=None if cost is None else float(cost),
             finish_reason=str(said.finish_reason),

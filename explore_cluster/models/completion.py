@@ -1,6 +1,7 @@
 """Reading the body of a Chat Completions response, streamed or not."""
 
 import json
+from collections.abc import Iterator
 from decimal import Decimal
 from typing import Annotated, Any, Self
 
@@ -16,6 +17,7 @@ from pydantic import (
     WrapValidator,
 )
 
+from explore_cluster.models.reply import ToolCall, tool_call
 from explore_cluster.runs.caps import Tokens
 
 
@@ -93,6 +95,7 @@ class Usage(BaseModel):
 class _Content(BaseModel):
     content: Any = None
     refusal: _Text = None
+    tool_calls: Annotated[list[dict[str, Any]] | None, WrapValidator(_or_none)] = None
 
     def text(self) -> str:
         """Content is text, or parts, of which those of other types hold reasoning or images."""
@@ -128,6 +131,7 @@ class _Piece(BaseModel):
 
 class Completion(BaseModel):
     text: str = ""
+    tool_calls: list[ToolCall] = []
     finish_reason: str | None = None
     """A stream that was cut has none, even if it ended cleanly."""
     response_id: str | None = None
@@ -139,19 +143,16 @@ class Completion(BaseModel):
     @classmethod
     def read(cls, body: bytes) -> Self:
         """As much of the body as can be read. A server may stream or not, whatever it was asked."""
-        if body.lstrip().startswith(b"{"):
-            pieces = [body]
-        else:
-            pieces = [line[5:] for line in body.splitlines() if line.startswith(b"data:")]
-        whole, texts = cls(), []
-        for content in filter(bytes.strip, pieces):
+        whole, texts, calls = cls(), [], []
+        for event in events_in(body):
             try:
-                piece = _Piece.model_validate(json.loads(content.decode(errors="replace")))
+                piece = _Piece.model_validate(event)
             except (ValueError, RecursionError):
-                break  # That is also how `[DONE]` ends a stream.
+                break
             choice = piece.choices[0] if piece.choices else _Choice()
             said = choice.message or choice.delta or _Content()
             texts.append(said.text())
+            calls += said.tool_calls or []
             if reason := choice.finish_reason:
                 whole.finish_reason = _FINISH_REASONS.get(reason.lower(), reason)
             whole.service_tier = piece.service_tier or whole.service_tier
@@ -161,4 +162,41 @@ class Completion(BaseModel):
             whole.error = piece.error or choice.error or whole.error
         # Two events may each hold half of a surrogate pair.
         whole.text = "".join(texts).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+        whole.tool_calls = _joined(calls)
         return whole
+
+
+def events_in(body: bytes) -> Iterator[dict[str, Any]]:
+    """A JSON body, or a stream's events up to the first that cannot be read, such as `[DONE]`."""
+    if body.lstrip().startswith(b"{"):
+        pieces = [body]
+    else:
+        pieces = [line[5:] for line in body.splitlines() if line.startswith(b"data:")]
+    for content in filter(bytes.strip, pieces):
+        try:
+            event = json.loads(content.decode(errors="replace"))
+        except (ValueError, RecursionError):
+            return
+        if not isinstance(event, dict):
+            return
+        yield event
+
+
+def _joined(pieces: list[dict[str, Any]]) -> list[ToolCall]:
+    """Whole tool calls. A stream gives each in pieces, which share an index or have no new id."""
+    calls: list[ToolCall] = []
+    latest: dict[str, ToolCall] = {}
+    for piece in pieces:
+        index, function = str(piece.get("index")), piece.get("function") or piece.get("custom")
+        function = function if isinstance(function, dict) else {}
+        if index not in latest or piece.get("id") not in (None, "", latest[index]["id"]):
+            latest[index] = tool_call(piece.get("id") or f"call_{len(calls)}", "", "")
+            calls.append(latest[index])
+        call, arguments = latest[index], function.get("arguments", function.get("input")) or ""
+        call["function"]["name"] = str(function.get("name") or call["function"]["name"])
+        call["function"]["arguments"] += (
+            arguments if isinstance(arguments, str) else json.dumps(arguments)
+        )
+        if "extra_content" in piece:  # Gemini wants its thought signature back.
+            call["extra_content"] = piece["extra_content"]
+    return calls

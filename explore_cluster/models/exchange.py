@@ -5,7 +5,7 @@ import email.utils
 import json
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 from urllib.parse import urlsplit
@@ -17,6 +17,7 @@ from explore_cluster.models.connection import client_for, headers_for, proxy_var
 from explore_cluster.models.errors import ContextOverflow, ModelError, ModelUnavailable
 from explore_cluster.models.prompt import Prompt
 from explore_cluster.models.table import Hosted
+from explore_cluster.runs.caps import Tokens
 
 _MAX_REPLY_MIB = 256
 _CONNECT_SECONDS = 10
@@ -43,6 +44,12 @@ class RequestFailure:
     retry_after: float | None = None
     lasting: bool = False
     """The key or the account was refused, so every call will be until its owner acts."""
+    was_sent: bool = True
+
+    @property
+    def is_providers(self) -> bool:
+        """Whether the provider failed, and not the request or its sender."""
+        return self.was_sent and self.kind is ModelUnavailable
 
 
 @dataclass(frozen=True)
@@ -54,29 +61,37 @@ class Exchange:
     failure: RequestFailure | None = None
 
 
-class ChatRequest:
-    def __init__(self, table: Hosted, prompt: Prompt) -> None:
-        self._table, self._key = table, table.endpoint.key()
-        self._client, self._prompt = client_for(table.base_url), prompt
-        fields = request_fields(table)
-        self._body = fields.pop("extra_body") | fields | {"messages": prompt.messages}
+class ProviderRequest:
+    """A request to a model's provider, with the most tokens that it can come to."""
+
+    def __init__(
+        self, table: Hosted, body: dict[str, Any], most: Tokens, *, hour_cache: bool
+    ) -> None:
+        self.table, self.most, self.hour_cache = table, most, hour_cache
+        self._body, self._key = body, table.endpoint.key()
+        self.path, self.headers = "chat/completions", dict[str, str]()
+        self.read: Callable[[bytes], Completion] = Completion.read
+
+    @property
+    def may_repeat(self) -> bool:
+        return True
 
     def send(self) -> Exchange:
         try:
             response, body = self._fetch()
         except (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError) as error:
-            what = f"cannot connect to {self._table.base_url} ({self._quote(error)})"
+            what = f"cannot connect to {self.table.base_url} ({self._quote(error)})"
             return Exchange(
                 "refused", failure=RequestFailure(ModelUnavailable, what + self._route())
             )
         except (httpx2.TimeoutException, TimeoutError):
-            what = f"no reply within timeout_seconds = {self._table.timeout_seconds:g}"
+            what = f"no reply within timeout_seconds = {self.table.timeout_seconds:g}"
             return Exchange("lost", failure=RequestFailure(ModelUnavailable, what + self._route()))
         except httpx2.HTTPError as error:
             what = f"the connection broke ({self._quote(error)})"
             return Exchange("lost", failure=RequestFailure(ModelUnavailable, what + self._route()))
         if response.is_success:
-            return self._understand(Completion.read(body))
+            return self._understand(self.read(body))
         status = response.status_code
         failure = self._failure(status, _error_in(body), _retry_after(response.headers))
         return Exchange("lost" if status in _GAVE_UP else "refused", failure=failure)
@@ -86,13 +101,15 @@ class ChatRequest:
 
         The library's timeout is for each read, so keep-alive bytes would stop it from ever firing.
         """
-        seconds, body = self._table.timeout_seconds, bytearray()
+        seconds, body = self.table.timeout_seconds, bytearray()
         give_up = time.monotonic() + seconds
-        with self._client.stream(
+        with client_for(self.table.base_url).stream(
             "POST",
-            f"{self._table.base_url}/chat/completions",
+            f"{self.table.base_url}/{self.path}",
             json=self._body,
-            headers={"accept": "application/json"} | headers_for(self._table.endpoint),
+            headers={"accept": "application/json"}
+            | headers_for(self.table.endpoint)
+            | self.headers,
             timeout=httpx2.Timeout(seconds, connect=min(seconds, _CONNECT_SECONDS)),
         ) as response:
             for piece in response.iter_bytes():
@@ -101,16 +118,23 @@ class ChatRequest:
                 body += piece
                 if len(body) > _MAX_REPLY_MIB * 2**20:
                     raise httpx2.ReadError(f"the reply passed {_MAX_REPLY_MIB} MiB")
+                self._on_piece(response, piece)
         return response, bytes(body)
 
+    def _on_piece(self, response: httpx2.Response, piece: bytes) -> None:
+        """Called with each piece of a reply, as it comes."""
+
+    def _fewest_tokens(self) -> int:
+        return 0
+
     def _route(self) -> str:
-        proxy = proxy_variable(self._table.base_url)
+        proxy = proxy_variable(self.table.base_url)
         return f" (through the proxy in {proxy}; no_proxy exempts a host)" if proxy else ""
 
     def _understand(self, completion: Completion) -> Exchange:
         if completion.error or completion.finish_reason == "error":
             code = completion.error.get("code") if isinstance(completion.error, dict) else None
-            code = 400 if code == "context_length_exceeded" else code
+            code = 400 if code in ("context_length_exceeded", "invalid_prompt") else code
             failure = self._failure(code if isinstance(code, int) else 500, completion.error)
         elif completion.finish_reason is None:
             failure = RequestFailure(ModelUnavailable, "the reply ended before its finish_reason")
@@ -131,10 +155,10 @@ class ChatRequest:
         """Ollama drops what does not fit and answers 200. Only its count of tokens shows that."""
         is_ollama = (
             completion.system_fingerprint == _OLLAMA_FINGERPRINT
-            or urlsplit(self._table.base_url).port == _OLLAMA_PORT
+            or urlsplit(self.table.base_url).port == _OLLAMA_PORT
         )
         counted = completion.usage.prompt_tokens or 0
-        return is_ollama and _SMALLEST_CONTEXT <= counted < self._prompt.fewest_tokens()
+        return is_ollama and _SMALLEST_CONTEXT <= counted < self._fewest_tokens()
 
     def _failure(
         self, status: int, body: object, retry_after: float | None = None
@@ -142,7 +166,7 @@ class ChatRequest:
         said = self._quote(body.get("message", body) if isinstance(body, dict) else body)
         said = f"the provider said {status}: {said}".removesuffix(": ") + self._route()
         if status == 401 or (status == 400 and _BAD_KEY.search(said)):
-            variable = self._table.api_key_env
+            variable = self.table.api_key_env
             remedy = f"check the key in {variable}" if variable else "set api_key_env"
             return RequestFailure(ModelError, f"{remedy}; {said}", lasting=True)
         if _is_out_of_credit(status, body, retry_after):
@@ -163,6 +187,18 @@ class ChatRequest:
         key."""
         text = str(said or "")
         return " ".join((text.replace(self._key, "[key]") if self._key else text).split())[:400]
+
+
+class ChatRequest(ProviderRequest):
+    def __init__(self, table: Hosted, prompt: Prompt) -> None:
+        fields = request_fields(table)
+        body = fields.pop("extra_body") | fields | prompt.fields
+        most = Tokens(input=prompt.most_tokens(table), output=table.most_output_tokens)
+        super().__init__(table, body, most, hour_cache=prompt.asks_for_hour_cache)
+        self._prompt = prompt
+
+    def _fewest_tokens(self) -> int:
+        return self._prompt.fewest_tokens()
 
 
 def _is_out_of_credit(status: int, body: object, retry_after: float | None) -> bool:

@@ -22,6 +22,15 @@ def check_prices(tables: Mapping[str, Table], caps: Collection[Caps]) -> None:
             )
 
 
+def check_price_for(option: str, limit: float | None, name: str, table: Table) -> None:
+    """Raise `InputError` if a gateway has a limit on cost, and its model no known price."""
+    if limit and isinstance(table, Hosted) and cost_of(table, Tokens(input=1, output=1)) is None:
+        raise InputError(
+            f'models.{name}: no price is known for "{table.model}", so {option} cannot hold; set '
+            "usd_per_million_input and usd_per_million_output, or limit calls instead"
+        )
+
+
 def for_program(tables: Mapping[str, Table]) -> dict[str, ProgramModel]:
     """The tables as they travel to nodes, and as keys are checked."""
     return {

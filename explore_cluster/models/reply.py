@@ -1,8 +1,18 @@
 """What a call to a model gives."""
 
+from typing import Any
+
 from pydantic import BaseModel
 
 from explore_cluster.runs.caps import Tokens
+
+ToolCall = dict[str, Any]
+"""As Chat Completions writes one, so that it can go back in an assistant's message."""
+
+
+def tool_call(identifier: object, name: object, arguments: object) -> ToolCall:
+    function = {"name": str(name), "arguments": str(arguments)}
+    return {"id": str(identifier), "type": "function", "function": function}
 
 
 class Reply(BaseModel):
@@ -18,6 +28,7 @@ class Reply(BaseModel):
     seconds: float = 0
     """Of the attempt that gave this reply."""
     scripted: bool = False
+    tool_calls: list[ToolCall] = []
 
 
 def why_cut_short(reply: Reply, model: str) -> str | None:

@@ -1,6 +1,6 @@
 """A `[models.NAME]` table: a model behind an endpoint, or a script that stands in for one."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -82,6 +82,12 @@ class Hosted(Options):
     retry_seconds: float = Field(default=300, ge=0, le=86400)
     """No retry starts later than this after the first attempt."""
 
+    requests_per_minute: int | None = Field(default=None, ge=1)
+    """The most attempts that the run starts in a minute, on all its nodes. Others wait."""
+
+    tokens_per_minute: int | None = Field(default=None, ge=1)
+    """The same for tokens. An open call counts at its worst case."""
+
     extra_input_tokens: int = Field(default=128, ge=0, le=10_000_000)
     """The most that the server's chat template adds to a prompt."""
 
@@ -111,9 +117,17 @@ class Hosted(Options):
         return Endpoint(base_url=self.base_url, api_key_env=self.api_key_env)
 
 
+class ScriptedToolCall(Options):
+    tool: str
+    """The name of the tool that the reply calls."""
+
+    arguments: dict[str, JsonValue] = {}
+    """What it is called with."""
+
+
 class Script(Options):
-    replies: list[str]
-    """Given in order, at no cost. After the last, every reply is `<finish>`."""
+    replies: Sequence[str | ScriptedToolCall]
+    """Texts or tool calls, given in order at no cost. After the last, every reply is `<finish>`."""
 
     verifier_replies: list[str] = []
     """Replies for calls of the kind `verifier`, given in order. After the last, it says YES."""

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import gguf
 import numpy as np
-from huggingface_hub import snapshot_download
+from huggingface_hub import hf_hub_download
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _FILES = ["config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"]
@@ -77,5 +77,6 @@ def _interleaved(weights, heads):
 
 if __name__ == "__main__":
     file = Path(sys.argv[1])
-    convert(Path(snapshot_download(MODEL, allow_patterns=_FILES)), file.with_suffix(".part"))
+    paths = [Path(hf_hub_download(MODEL, name)) for name in _FILES]
+    convert(paths[0].parent, file.with_suffix(".part"))
     file.with_suffix(".part").replace(file)

@@ -11,7 +11,7 @@ from explore_cluster.models.errors import ContextOverflow, ModelError
 from explore_cluster.models.prices import cost_of, worst_cost
 from explore_cluster.models.reply import why_cut_short
 from explore_cluster.models.table import Hosted
-from explore_cluster.runs.spend import Tokens
+from explore_cluster.runs.caps import Tokens
 from explore_cluster.runs.spend.reservations import SpendExhausted
 from tests.support.limiter import journal_of, limiter_in, model_for
 from tests.support.provider import Provider

@@ -1,12 +1,14 @@
-"""A Chat Completions server on loopback that keeps its own bill, as a paid provider does.
+"""A model's server on loopback that keeps its own bill, as a paid provider does.
 
     with Provider() as provider:
         provider.reply = lambda request: "text"      # by default it repeats the last message
         provider.faults.extend(["429", "cut"])       # what befalls the next requests
         experiment = {"models": {"main": provider.table()}, …}
 
-It counts a token for every 4 bytes of text. A fault is an HTTP status, which is not billed, or
-one of these, which are:
+It serves Chat Completions, Responses and Messages. A reply of `{"tool": …, "arguments": …}` calls
+a tool. It counts a token for every 4 bytes of text.
+
+A fault is an HTTP status, which is not billed, or one of these, which are:
   stall    half of the reply, and then silence
   trickle  keep-alive bytes for ever
   cut      half of the reply, and then the connection drops
@@ -14,6 +16,7 @@ one of these, which are:
   error    half of a stream, and then an error event
   mute     the whole reply, without usage
   hold     the whole reply, once `release` has been called
+  pause    half of the reply, and the rest once `release` has been called
 """
 
 import contextlib
@@ -23,10 +26,16 @@ from collections import deque
 from decimal import Decimal
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from explore_cluster.models.gateway import scripted
+from explore_cluster.models.gateway.apis import APIS
+from explore_cluster.models.reply import Reply, tool_call
+from explore_cluster.runs.caps import Tokens
+
 KEY_VARIABLE = "TEST_PROVIDER_KEY"
 KEY = "sk-test-7f3a9c1e5b8d2046"
 USD_PER_MILLION_INPUT, USD_PER_MILLION_OUTPUT = Decimal("1.1"), Decimal("4.4")
 _IMAGE_TOKENS = 85
+_OUTPUT_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 
 
 def tokens_in(text):
@@ -35,9 +44,11 @@ def tokens_in(text):
 
 def texts_of(request):
     """The text of each message, or of each of its parts. An image gives None."""
-    contents = [message["content"] for message in request["messages"]]
+    given = request.get("messages", request.get("input"))
+    messages = [{"content": given}] if isinstance(given, str) else given
+    contents = [each.get("content") or each.get("output") or "" for each in messages]
     parts = [[{"text": each}] if isinstance(each, str) else each for each in contents]
-    return [part.get("text") for listed in parts for part in listed]
+    return [part.get("text", part.get("content")) for listed in parts for part in listed]
 
 
 class Provider:
@@ -155,9 +166,11 @@ class _Handler(BaseHTTPRequestHandler):
         request = json.loads(content)
         provider.headers.append(self.headers)
         fault = provider._take(request, authorization)
-        limit = request.get("max_tokens") or request["max_completion_tokens"]
-        prompt = sum(_IMAGE_TOKENS if t is None else 4 + tokens_in(t) for t in texts_of(request))
-        if self.path != "/v1/chat/completions":
+        limit = next(request[name] for name in _OUTPUT_LIMITS if name in request)
+        prompt = sum(
+            _IMAGE_TOKENS if t is None else 4 + tokens_in(str(t)) for t in texts_of(request)
+        )
+        if (api := APIS.get(self.path.removeprefix("/v1/"))) is None:
             self._refuse(404, "no such route")
         elif provider.key and authorization != f"Bearer {provider.key}":
             self._refuse(401, f"Incorrect API key provided: {authorization.partition(' ')[2]}")
@@ -167,6 +180,9 @@ class _Handler(BaseHTTPRequestHandler):
             self._send_error(*outage)
         elif provider.context and prompt + limit > provider.context:
             self._refuse(400, f"This model's maximum context length is {provider.context} tokens.")
+        elif request.get("tools") or api.path != "chat/completions":
+            used = Tokens(input=prompt, output=min(limit, 9))
+            self._answer_as(api, request, fault, provider.reply(request), used)
         else:
             whole = provider.reply(request)
             text = whole.encode()[: 4 * limit].decode(errors="ignore")
@@ -175,8 +191,22 @@ class _Handler(BaseHTTPRequestHandler):
             finish = {"finish_reason": "stop" if text == whole else "length"}
             self._answer(request, fault, about, text, finish, None if fault == "mute" else usage)
 
+    def _answer_as(self, api, request, fault, said, used):
+        name = self.server.provider._charge(used.input, used.output, fault)
+        reply = Reply(text="", usage=used, cost_usd=0, finish_reason="stop", response_id=name)
+        if isinstance(said, dict):
+            reply.tool_calls = [tool_call(name, said["tool"], json.dumps(said["arguments"]))]
+            reply.finish_reason = "tool_calls"
+        else:
+            reply.text = said
+        if request.get("stream"):
+            first, *rest = scripted.streamed_reply(api, reply)
+            self._deliver(request, fault, first, b"".join(rest))
+        else:
+            body = scripted.whole_reply(api, reply)
+            self._deliver(request, fault, body[:20], body[20:])
+
     def _answer(self, request, fault, about, text, finish, usage):
-        provider = self.server.provider
         if request.get("stream"):
             halves = text[: len(text) // 2], text[len(text) // 2 :]
             events = [{"choices": [{"delta": {"content": half}}]} for half in halves]
@@ -189,10 +219,16 @@ class _Handler(BaseHTTPRequestHandler):
             choice = {"message": {"role": "assistant", "content": text}} | finish
             body = json.dumps(about | {"choices": [choice], "usage": usage}).encode()
             first, rest = body[:20], body[20:]
+        self._deliver(request, fault, first, rest)
+
+    def _deliver(self, request, fault, first, rest):
+        provider = self.server.provider
         if fault == "hold":
             provider._released.wait()
         self._begin(200, "text/event-stream" if request.get("stream") else "application/json")
         self._send(first)
+        if fault == "pause":
+            provider._released.wait()
         if fault == "stall":
             provider._closed.wait()
         while fault == "trickle" and not provider._closed.wait(0.02):

@@ -5,9 +5,11 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
+from explore_cluster.base.files import write_atomically
 from explore_cluster.kinds.search.population import Proposal, candidate_id
 from explore_cluster.kinds.search.scoring.scores import Stage
 from explore_cluster.kinds.search.trees import BadTree, Tree
+from explore_cluster.models.transcript import TRANSCRIPT
 from explore_cluster.runs.storage.directory import (
     RunDirectory,
     damaged,
@@ -45,7 +47,7 @@ class CandidateStore:
     def has(self, iteration: int) -> bool:
         return self.path(iteration, PROPOSAL).exists()
 
-    def put(self, proposal: Proposal, tree: Tree | None) -> None:
+    def put(self, proposal: Proposal, tree: Tree | None, transcript: bytes = b"") -> None:
         """Save a proposal and its tree. `proposal.json` is written last, and marks the save
         complete."""
         iteration = proposal.iteration
@@ -54,6 +56,8 @@ class CandidateStore:
         shutil.rmtree(self.path(iteration, ""), ignore_errors=True)
         if tree:
             tree.write(self.path(iteration, "source"))
+        if transcript:
+            write_atomically(self.path(iteration, TRANSCRIPT), transcript)
         if proposal.invalid:
             invalid = InvalidProposal(reason=proposal.invalid, evidence=proposal.evidence)
             write_stored(self.path(iteration, ERROR), invalid)

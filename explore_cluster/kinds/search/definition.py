@@ -16,6 +16,8 @@ from explore_cluster.kinds.search.index import BASELINE, CONTENTS, EVALUATOR, SE
 from explore_cluster.kinds.search.loading import located, read_fields
 from explore_cluster.kinds.search.population import Outcome
 from explore_cluster.kinds.search.proposal_pool import ProposerSetup, proposal_of
+from explore_cluster.kinds.search.proposers import agent_secrets
+from explore_cluster.kinds.search.proposers.agent import AgentProposer
 from explore_cluster.kinds.search.proposers.command import CommandProposer
 from explore_cluster.kinds.search.proposers.literals import literals_of
 from explore_cluster.kinds.search.proposers.model import ModelProposer
@@ -28,7 +30,7 @@ from explore_cluster.kinds.search.scoring.tasks import digest_of_suite, read_sui
 from explore_cluster.kinds.search.track import SearchContext, SearchTrack
 from explore_cluster.kinds.search.trees import Tree
 from explore_cluster.kinds.source import Source
-from explore_cluster.models.metering import check_prices, for_program
+from explore_cluster.models.metering import check_price_for, check_prices, for_program
 from explore_cluster.runs.launch import Metering
 from explore_cluster.runs.registry import KindName
 from explore_cluster.runs.resume_policy import ResumePolicy
@@ -110,7 +112,13 @@ class PreparedSearch:
         self.handler, self.settings, self.bundle = scoring.handler, scoring.settings, scoring.bundle
         self.traits: Fields = {}
         self._bounds = seeds.bounds_of(experiment, definition.seed, scoring.program)
+        self._agents_read = agent_secrets.data_of(experiment, definition.folder)
         self._proposer = self._set_up_proposer()
+        for file in agent_secrets.held_out_files(experiment, definition.folder, definition.origin):
+            agent_secrets.check_hidden(file, "the held-out tasks", self._agents_read)
+        if name := experiment.scorer.gateway:
+            limit = experiment.scorer.max_cost_usd_per_cell
+            check_price_for("max_cost_usd_per_cell", limit, name, experiment.models[name])
         own = {name: experiment.models[name] for name in self._proposers_models()}
         check_prices(own | experiment.scorer_models, [experiment.spend])
         self.metering = Metering(
@@ -128,6 +136,7 @@ class PreparedSearch:
         self, directory: RunDirectory, lease: RunLease, limiter: SpendLimiter
     ) -> list[list[SearchTrack]]:
         definition, experiment = self._definition, self._experiment
+        agent_secrets.check_hidden(directory.path, "every cell of the run", self._agents_read)
         restarts = resume_policy.set_aside_if_unscored(directory)
         resume_policy.clear_if_outdated(directory, definition.fields)
         proposer_code.record(directory, experiment, definition.folder)
@@ -152,7 +161,7 @@ class PreparedSearch:
 
     def _proposers_models(self) -> list[str]:
         options, kind = self._experiment.proposer, self._experiment.proposer_kind
-        if options and kind == "model":
+        if options and kind in ("model", "agent"):
             return [options.model]
         return list(self._experiment.models) if kind == "python" else []
 
@@ -166,6 +175,14 @@ class PreparedSearch:
             propose = ModelProposer(options, experiment.models[options.model])
         elif kind == "command":
             propose = CommandProposer(options, folder, self._bounds.seed, experiment.max_attempts)
+        elif kind == "agent":
+            table, data = experiment.models[options.model], [*self._agents_read.values()]
+            limit = options.max_cost_usd_per_proposal
+            check_price_for("max_cost_usd_per_proposal", limit, options.model, table)
+            propose = agent = AgentProposer(
+                options, table, folder, self._bounds.seed, data, experiment.max_attempts
+            )
+            self._agents_read |= {f"proposer.command: {p.name}": p for p in agent.named_files}
         elif kind == "python":
             gather(folder, {"proposer": str(options.plugin)}, (), ())  # Raises if it is missing.
             propose = PythonProposer(options, folder, experiment.models)

@@ -19,7 +19,7 @@ MAX_FINALISTS = 64
 DEFAULT_PROFILE = "default"
 
 Split = Literal["train", "validation", "test"]
-ProposerKind = Literal["model", "command", "mutate", "python"]
+ProposerKind = Literal["model", "command", "mutate", "python", "agent"]
 Name = Annotated[str, StringConstraints(pattern=r"^[\w .+-]{1,48}$")]
 Text = Annotated[str, StringConstraints(min_length=1, pattern=r"^[^\x00]*$")]
 Tasks = JsonValue
@@ -70,6 +70,8 @@ class Scorer(ScorerOptions):
         for name in foreign:
             if getattr(self, name) != Scorer.model_fields[name].default:
                 raise ValueError(f"a scorer of the kind {self.kind} has no {name}; remove it")
+        if (self.max_calls_per_cell or self.max_cost_usd_per_cell) and not self.gateway:
+            raise ValueError("the limits per cell are on calls through a gateway; add gateway")
         return self
 
     @property
@@ -95,7 +97,7 @@ class Proposer(Options):
     """What to improve, in words."""
 
     model: str = "main"
-    """`model`: which of `[models]` to ask."""
+    """`model` and `agent`: which of `[models]` to ask."""
 
     edits: Literal["search-replace", "whole-files"] = "search-replace"
     """`model`: the form to ask for. A reply may use either."""
@@ -105,10 +107,10 @@ class Proposer(Options):
     scoring. If not set, it runs after a `model` proposer, unless the scorer calls models too."""
 
     command: list[Text] | None = Field(default=None, min_length=1)
-    """`command`: the program and its arguments."""
+    """`command` and `agent`: the program and its arguments."""
 
     ignore: list[Text] = []
-    """`command`: patterns of its scratch files, at any depth. They are no part of its edit."""
+    """`command` and `agent`: patterns of scratch files, at any depth. They are not in its edit."""
 
     unmetered: bool = False
     """`command`: accept that `max_cost_usd` does not cover what the command spends."""
@@ -120,12 +122,32 @@ class Proposer(Options):
     """`python`: keywords for the class."""
 
     timeout_seconds: float = Field(default=3600, gt=0, le=30 * 86400)
-    """`command` and `python`: a proposal that takes longer is invalid."""
+    """`command`, `agent` and `python`: a proposal that takes longer is invalid."""
+
+    max_calls_per_proposal: int | None = Field(default=None, ge=1)
+    """`agent`: if it tries to make more calls, its proposal is invalid."""
+
+    max_cost_usd_per_proposal: float | None = Field(default=None, gt=0)
+    """`agent`: a call whose worst case would pass this makes its proposal invalid."""
+
+    memory_mib: int = Field(default=4096, ge=256, le=2**24)
+    """`agent`: its sandbox's limit on memory."""
+
+    disk_mib: int = Field(default=1024, ge=16, le=2**24)
+    """`agent`: its sandbox's limit on files."""
+
+    processes: int = Field(default=64, ge=2, le=4096)
+    """`agent`: its sandbox's limit on processes."""
+
+    threads: int = Field(default=1024, ge=1, le=16384)
+    """`agent`: its sandbox's limit on threads."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if self.kind == "command" and not self.command:
+        if self.kind in ("command", "agent") and not self.command:
             raise ValueError('add the command, like command = ["python", "propose.py"]')
+        if self.kind != "agent" and (self.max_calls_per_proposal or self.max_cost_usd_per_proposal):
+            raise ValueError('only an agent has limits per proposal; add kind = "agent"')
         if self.kind == "python" and not self.plugin:
             raise ValueError('add the class, like plugin = "my_proposer:Proposer"')
         return self
@@ -295,6 +317,12 @@ class SearchExperiment(ExecutionOptions):
 
     @property
     def scorer_models(self) -> Tables:
+        """The models that are called while a cell is scored."""
+        gateway = self.scorer.gateway
+        return self._judges_models | ({gateway: self.models[gateway]} if gateway else {})
+
+    @property
+    def _judges_models(self) -> Tables:
         if self.scorer.models is not None:
             return {name: self.models[name] for name in self.scorer.models}
         if self.scorer.kind == "openevolve":
@@ -339,8 +367,9 @@ class SearchExperiment(ExecutionOptions):
             if gate.profile is not None and gate.profile not in self.profile_options:
                 hint = suggest(gate.profile, self.profiles)
                 yield f"gates[{place}].profile: there is no such profile; {hint}"
-        wanted = [*(self.scorer.models or ())]
-        wanted += [self.proposer.model] if self.proposer and self.proposer_kind == "model" else []
+        wanted = [*(self.scorer.models or ()), *filter(None, [self.scorer.gateway])]
+        if self.proposer and self.proposer_kind in ("model", "agent"):
+            wanted.append(self.proposer.model)
         for name in wanted:
             if name not in self.models:
                 yield f"models.{name}: the file uses this model, and has no table for it; add one"
@@ -352,5 +381,5 @@ class SearchExperiment(ExecutionOptions):
         ):
             yield (
                 "spend.max_cost_usd: it cannot hold for what a command spends; "
-                "set proposer.unmetered = true to accept that, or remove the cap"
+                'use kind = "agent", or set proposer.unmetered = true to accept that'
             )

@@ -127,7 +127,7 @@ class ProposalPool:
             while not self._may_write():  # Redis is away, or another coordinator has the run.
                 time.sleep(_POLL_SECONDS)
                 self._limiter.check()
-            self._index.candidate_store.put(proposal, result.tree)
+            self._index.candidate_store.put(proposal, result.tree, result.transcript)
         except SpendExhausted:
             self.denied = True
         except ExploreClusterError as error:
@@ -175,7 +175,7 @@ class ProposalPool:
         except BadTree as error:
             evidence = "\n".join([result.evidence, *parent.diff(result.tree)])
             reason, added = str(error), result.tree.files.keys() - parent.files.keys()
-            if self._proposer.name == "command" and not all(map(bounds.allows, added)):
+            if self._proposer.name in ("command", "agent") and not all(map(bounds.allows, added)):
                 reason += f"; {SCRATCH_REMEDY}"
             return replace(result, tree=None, invalid=reason, evidence=evidence)
         return result

@@ -37,7 +37,7 @@ def _hashes(experiment: SearchExperiment, folder: Path) -> dict[str, str]:
         return code.installed | {path: facts.sha256 for path, facts in code.files.items()}
     hashes = {}
     # Hash only the program and its script. Later arguments may name files that it writes.
-    for word in (options.command or [])[:2] if options and kind == "command" else ():
+    for word in (options.command or [])[:2] if options and kind in ("command", "agent") else ():
         with contextlib.suppress(OSError):  # A prompt may be too long for a file's name.
             if (folder / word).is_file():
                 with (folder / word).open("rb") as file:

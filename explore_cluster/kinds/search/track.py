@@ -32,6 +32,7 @@ from explore_cluster.kinds.search.population import (
 from explore_cluster.kinds.search.proposal_pool import ProposalPool, ProposerSetup
 from explore_cluster.kinds.search.scoring.grid import Grid
 from explore_cluster.kinds.search.scoring.scores import Position, ScoredCell, ScoreReport
+from explore_cluster.models.transcript import TRANSCRIPT
 from explore_cluster.runs.caps import SPEND_EXHAUSTED
 from explore_cluster.runs.spend.limiter import SpendLimiter
 from explore_cluster.runs.spend.reservations import Account
@@ -320,6 +321,8 @@ class SearchTrack:
         if step.stage == "search":
             summary.member = Member.of(proposal, report)
             names.append(PROPOSAL)
+            if candidate_store.path(step.iteration, TRANSCRIPT).exists():
+                names.append(TRANSCRIPT)
         summary.seals = {
             name: seal_of(candidate_store.path(step.iteration, name)) for name in names
         }

@@ -3,6 +3,8 @@
 import contextlib
 import logging
 import threading
+import time
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 
@@ -19,11 +21,13 @@ from explore_cluster.runs.spend.journal import (
     append_to_journal,
     read_journal,
 )
+from explore_cluster.runs.spend.pacing import Pacer
 from explore_cluster.runs.spend.reservations import Account, LimiterAnswer, Reservation, Settlement
 from explore_cluster.runs.storage.directory import RunDirectory
 from explore_cluster.runs.storage.manifest import Manifest, now
 
 _NO_CAPS = Caps()
+_PACING_SECONDS = 0.05
 
 log = logging.getLogger(__name__)
 
@@ -66,6 +70,7 @@ class SpendLimiter:
         self._answers: dict[Sender | None, dict[str, LimiterAnswer]] = {}
         self._reached: dict[str | None, _Obstacle] = {}
         self._spend, self._summed = self._totals.spend(), self._totals.count
+        self._pacers = defaultdict[str, Pacer](Pacer)
         self._granting = True
         self._failure: BaseException | None = None
         self.lasting_refusal: str | None = None
@@ -86,7 +91,9 @@ class SpendLimiter:
         with self._condition:
             while (answer := self._answers.get(None, {}).pop(wanted.attempt, None)) is None:
                 self.check()
-                self._condition.wait()
+                if not self._condition.wait(_PACING_SECONDS if self._pacers else None):
+                    with self._writing():  # Time alone can make room under a rate.
+                        pass
             self.check()
         return answer.model_dump_json().encode()
 
@@ -210,16 +217,20 @@ class SpendLimiter:
             self._waiting.setdefault(wanted.attempt, (wanted, grant))
 
     def _admit(self) -> None:
-        """Grant or deny waiting reservations in order under each cap, so none is starved."""
+        """Grant or deny waiting reservations in order under each cap and rate, so none starves."""
+        paced: set[str] = set()
         blocked: set[str | None] = set()
         for wanted, grant in list(self._waiting.values()):
             if None in blocked or not self._granting:
                 break
-            if wanted.account.track in blocked:
+            if wanted.account.track in blocked or wanted.model in paced:
                 continue
             obstacle = self._obstacle(wanted)
             if obstacle and obstacle.passing:
                 blocked.add(obstacle.track)
+                continue
+            if obstacle is None and not self._fits_rates(wanted):
+                paced.add(wanted.model)
                 continue
             del self._waiting[wanted.attempt]
             if obstacle is None:
@@ -229,6 +240,11 @@ class SpendLimiter:
                 self._reached[obstacle.track] = obstacle
                 log.warning("Stopping, as %s.", obstacle)
             self._answer(wanted, grant, LimiterAnswer(refusal=obstacle and str(obstacle)))
+
+    def _fits_rates(self, wanted: Reservation) -> bool:
+        if wanted.requests_per_minute or wanted.tokens_per_minute:
+            return self._pacers[wanted.model].try_start(wanted, time.monotonic())
+        return True
 
     def _obstacle(self, wanted: Reservation) -> _Obstacle | None:
         track, wanted = wanted.account.track, self._totals.padded(wanted)
@@ -260,6 +276,8 @@ class SpendLimiter:
             self.grant_no_more()
             self.lasting_refusal = self.lasting_refusal or settlement.lasting_refusal
         model = hold.asked.model
+        if model in self._pacers:
+            self._pacers[model].settle(settlement)
         warned = model in self._totals.excess
         self._enter(totals.settling(hold, settlement))
         if model in self._totals.excess and not warned:

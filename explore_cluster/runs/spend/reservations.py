@@ -42,6 +42,9 @@ class Reservation(BaseModel):
     tokens: int = Field(ge=0)
     cost_usd: Decimal | None = Field(ge=0)
     """None if the model has no known price."""
+    requests_per_minute: int | None = Field(default=None, ge=1)
+    tokens_per_minute: int | None = Field(default=None, ge=1)
+    """With `requests_per_minute`, the rates of the model's table."""
 
 
 class LimiterAnswer(BaseModel):
@@ -78,14 +81,14 @@ class Reserver:
 
     @contextlib.contextmanager
     def attempt(
-        self, model: str, kind: CallKind, tokens: int, cost: Decimal | None
+        self, model: str, kind: CallKind, tokens: int, cost: Decimal | None, **rates: int | None
     ) -> Iterator[Settlement]:
         """Reserve a worst case, and yield the settlement for the caller to fill in.
 
         If the caller does not, the attempt counts as lost.
         """
         wanted = Reservation(
-            account=self._account, kind=kind, model=model, tokens=tokens, cost_usd=cost
+            account=self._account, kind=kind, model=model, tokens=tokens, cost_usd=cost, **rates
         )
         answer = LimiterAnswer.model_validate_json(
             self._channel.ask(wanted.model_dump_json().encode())

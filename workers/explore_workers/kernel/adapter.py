@@ -1,6 +1,7 @@
 """The built-in adapter of the `kernel` queue: each item is a program, run in a fresh kernel."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Mapping, Sequence
 from importlib.util import decode_source
 from pathlib import Path
 from typing import Annotated
@@ -11,6 +12,7 @@ from explore_cluster.base.errors import InputError
 from explore_cluster.base.inputs import Options, validate
 from explore_cluster.kinds.arms.items import MAX_ITEM_MIB, Fields
 from explore_cluster.kinds.arms.kind import KERNEL_QUEUE
+from explore_cluster.models.client import Model
 from explore_workers.kernel.host import Kernel
 from explore_workers.kernel.spec import Limits
 
@@ -27,6 +29,10 @@ class _Options(Options):
     timeout_seconds: _Seconds = 60
     preload: list[Annotated[str, Field(pattern=r"^\w+(\.\w+)*$")]] = []
     limits: Limits = Limits()
+    gateway: str | None = None
+    """The model that programs may call."""
+    max_calls_per_cell: int | None = Field(default=None, ge=1)
+    max_cost_usd_per_cell: float | None = Field(default=None, gt=0)
 
 
 class _Program(Options):
@@ -55,14 +61,26 @@ class Programs:
         inherited["timeout_seconds"] = inherited.pop("program_timeout_seconds")
         return self._item(inherited | spec)
 
-    def execute(self, item: Fields, seed: int) -> Fields:
+    def execute(self, item: Fields, seed: int, models: Mapping[str, Model] | None = None) -> Fields:
         """A program that raises keeps what it emitted. One that ends its kernel is an error."""
         own = item | {"timeout_seconds": item.get("program_timeout_seconds")}
         program, options = _read(own, "item"), self._options
         start: Fields = {"item": item, "seed": seed}
-        with Kernel(_NAMESPACE, start, limits=options.limits, preload=options.preload) as kernel:
+        gateway = None
+        if options.gateway:
+            model = (models or {})[options.gateway]
+            gateway = model.gateway(options.max_calls_per_cell, options.max_cost_usd_per_cell)
+        with (
+            gateway or contextlib.nullcontext(),
+            Kernel(
+                _NAMESPACE, start, limits=options.limits, preload=options.preload, gateway=gateway
+            ) as kernel,
+        ):
             reply = kernel.run(program.code, program.timeout_seconds or options.timeout_seconds)
-        return {
+        if gateway and gateway.limit:
+            reply.status, reply.error = "error", gateway.limit
+        used: Fields = {**gateway.metrics()} if gateway else {}
+        return used | {
             "observation_keys": reply.state.get("observation_keys"),
             "weighted_flags": reply.state.get("weighted_flags"),
             "accepted": reply.status == "ok",

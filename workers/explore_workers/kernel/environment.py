@@ -16,6 +16,7 @@ from pathlib import Path
 
 from explore_cluster.fleet.protocol.data import variable_of
 from explore_workers.kernel import gpus, toolchains
+from explore_workers.kernel.inside.loopback import HOST, PORT
 from explore_workers.kernel.spec import SandboxSpec
 
 _SYSTEM = (
@@ -24,12 +25,19 @@ _SYSTEM = (
     *("/usr/share", "/usr/local/bin", "/usr/local/include", "/usr/local/share"),
     *("/etc/fonts", "/etc/mime.types", "/etc/os-release", "/etc/ssl/openssl.cnf"),
     "/sys/devices/system/cpu",
+    # HTTP clients load these even for plain HTTP, and fail if they exist and cannot be read.
+    *("/etc/ssl/certs/ca-certificates.crt", "/etc/ssl/cert.pem", "/etc/pki/tls/cert.pem"),
 )
 _JAVA_SETTINGS = ("java*/**/*.cfg", "java*/**/java.security", "java*/**/*.policy")
 # A `multiprocessing` pool of the default size must fit the process limit, beside the kernel, a
 # manager and multiprocessing's helpers.
 _PROCESSES_BESIDE_A_POOL = 4
 _THREAD_POOLS = ("OMP", "OPENBLAS", "MKL", "BLIS", "NUMEXPR", "NUMBA", "RAYON")
+_GATEWAY = {
+    "OPENAI_BASE_URL": f"http://{HOST}:{PORT}/v1",
+    "ANTHROPIC_BASE_URL": f"http://{HOST}:{PORT}",
+    **dict.fromkeys(("OPENAI_API_KEY", "ANTHROPIC_API_KEY"), "stand-in-for-the-gateway"),
+}
 
 
 def libraries(spec: SandboxSpec) -> list[Path]:
@@ -38,7 +46,7 @@ def libraries(spec: SandboxSpec) -> list[Path]:
 
 def readable(spec: SandboxSpec) -> list[Path]:
     """The fewest paths that cover all that the sandbox may read."""
-    given = [*(path for _, path in spec.data), *gpus.access_to(spec.gpus).readable]
+    given = [*(path for _, path in spec.data), *spec.readable, *gpus.access_to(spec.gpus).readable]
     covering: list[Path] = []
     for path in sorted({*libraries(spec), *given}):
         if not any(path.is_relative_to(wider) for wider in covering):
@@ -74,6 +82,7 @@ def variables(home: Path, spec: SandboxSpec) -> dict[str, str]:
         **{f"{pool}_NUM_THREADS": "1" for pool in _THREAD_POOLS},
         **{variable_of(name): str(path) for name, path in spec.data},
         **gpus.access_to(spec.gpus).variables,
+        **(_GATEWAY if spec.gateway else {}),
         "PATH": f"{home}/python/bin:{_system_path()}",
         "HOME": f"{home}/work",
         "TMPDIR": f"{home}/work",

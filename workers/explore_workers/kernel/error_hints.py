@@ -11,6 +11,14 @@ from explore_workers.kernel.inside.linux import MAX_OPEN_FILES
 from explore_workers.kernel.spec import Limits
 
 _WRITABLE = "write in the working folder, or where `tempfile` or $TMPDIR says"
+_NO_NETWORK = (
+    "The sandbox has no network, not even loopback. To let the program call a model, name one as "
+    "`gateway`."
+)
+_ONLY_THE_GATEWAY = (
+    "The sandbox has no network, and reaches only its gateway, at $OPENAI_BASE_URL and "
+    "$ANTHROPIC_BASE_URL."
+)
 _EXPLANATIONS = {
     r"MemoryError|Cannot allocate memory": (
         "The sandbox limits memory to {memory_mib} MiB; `memory_mib` raises that."
@@ -24,8 +32,9 @@ _EXPLANATIONS = {
         "{disk_mib} MiB; `disk_mib` raises that."
     ),
     r"Too many open files": f"The sandbox allows a process {MAX_OPEN_FILES} open files.",
-    r"Network is unreachable|ENETUNREACH|name resolution|Name or service not known|EAI_AGAIN": (
-        "The sandbox has no network, not even loopback, and no option gives it one."
+    r"Network is unreachable|ENETUNREACH|name resolution|Name or service not known|EAI_AGAIN"
+    r"|APIConnectionError|(OPENAI|ANTHROPIC)_(API_KEY|BASE_URL)|resolve authentication method": (
+        "{network}"
     ),
     r"Read-only file system": f"That path is read-only in the sandbox; {_WRITABLE}.",
     r"Permission denied: '/|: Permission denied": (
@@ -47,10 +56,11 @@ _EXPLANATIONS = {
 }
 
 
-def explained(error: str, limits: Limits, mode: Mode) -> str:
+def explained(error: str, limits: Limits, mode: Mode, *, gateway: bool = False) -> str:
     """The error's text, followed by each hint whose pattern it matches."""
     found = [text for sign, text in _EXPLANATIONS.items() if re.search(sign, error)]
     if mode == "none" or not found:
         return error
-    lines = [text.format(**limits.model_dump()) for text in found]
+    network = _ONLY_THE_GATEWAY if gateway else _NO_NETWORK
+    lines = [text.format(network=network, **limits.model_dump()) for text in found]
     return "\n".join([error.rstrip("\n"), *lines, ""])

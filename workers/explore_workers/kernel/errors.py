@@ -4,7 +4,9 @@ from typing import Literal
 
 from explore_cluster.base.errors import ExploreClusterError
 
-Cause = Literal["timeout", "memory", "disk", "output", "processes", "exit", "protocol", "outside"]
+Cause = Literal[
+    "timeout", "memory", "disk", "output", "processes", "exit", "protocol", "gateway", "outside"
+]
 
 
 class SandboxError(ExploreClusterError):

@@ -5,7 +5,7 @@ import socket
 import time
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from pydantic import JsonValue
 
@@ -20,6 +20,9 @@ from explore_workers.kernel.output import shorten
 from explore_workers.kernel.pool import POOL
 from explore_workers.kernel.sandbox import START_SECONDS
 from explore_workers.kernel.spec import Limits, SandboxSpec
+
+if TYPE_CHECKING:
+    from explore_cluster.models.gateway.server import Gateway
 
 Function = Callable[[JsonValue, bytes], JsonValue]
 
@@ -40,6 +43,8 @@ class Kernel:
     packages: what must be importable, if it is not in site-packages (an editable install, say).
     preload: modules that a spare imports ahead of need, besides the namespace's own.
     keep_spare: whether to start the next kernel of this kind now.
+    gateway: from `models[name].gateway()`. The program can call that model, and reach nothing else.
+    readable: more files and folders that the program may read, at their resolved paths.
 
     Raises `SandboxError` if this machine has no sandbox, and `KernelDied` if the namespace fails.
     """
@@ -55,9 +60,14 @@ class Kernel:
         packages: Iterable[str] = (),
         preload: Iterable[str] = (),
         keep_spare: bool = True,
+        gateway: "Gateway | None" = None,
+        readable: Iterable[Path] = (),
     ) -> None:
         modules = [*preload, namespace.partition(":")[0]] if namespace else preload
-        self._sandbox = POOL.take(SandboxSpec.of(limits, packages, modules), refill=keep_spare)
+        spec = SandboxSpec.of(limits, packages, modules, readable, gateway=gateway is not None)
+        self._sandbox, self._gateway = POOL.take(spec, refill=keep_spare), gateway
+        if gateway:
+            self._sandbox.pass_connections(gateway.accept)
         self._calls, self._requests, self._limits = dict(calls or {}), 0, limits
         self._death: KernelDied | None = None
         self._uncompiled: list[str] = []
@@ -137,6 +147,8 @@ class Kernel:
             return self._await_reply(timeout)
         except KernelDied as death:
             self._death, death.seconds = death, min(timeout, time.monotonic() - began)
+            if self._gateway and death.cause == "timeout" and kind == "cell":
+                self._gateway.note_timeout(timeout)
             raise
         except BaseException:  # Kill it, or its late reply would be read as the next cell's.
             self._death = self._sandbox.kill("outside", "was interrupted by its owner")
@@ -145,7 +157,7 @@ class Kernel:
     def _await_reply(self, timeout: float) -> Reply:
         sandbox, used = self._sandbox, 0.0
         while True:
-            (header, body), used = sandbox.receive(timeout, used)
+            (header, body), used = sandbox.receive(timeout, used, self._is_held_up)
             began = time.monotonic()
             message = read_message(header, body, self._requests)
             if message is None:
@@ -157,7 +169,7 @@ class Kernel:
         self._uncompiled = (self._uncompiled + message.uncompiled)[:MAX_UNCOMPILED]
         error = message.error and shorten(sandbox.anonymous(message.error))
         if error and message.status == "error":
-            error = shorten(explained(error, self._limits, self.mode))
+            error = shorten(explained(error, self._limits, self.mode, gateway=bool(self._gateway)))
         return Reply(
             status=message.status,
             stdout=sandbox.printed(),
@@ -168,6 +180,11 @@ class Kernel:
             state=message.state,
             usage=message.usage,
         )
+
+    def _is_held_up(self) -> bool:
+        if self._gateway and (reason := self._gateway.reason_to_end):
+            raise self._sandbox.kill("gateway", f"was ended, as it gets no more replies: {reason}")
+        return bool(self._gateway and self._gateway.is_holding_up)
 
     def _answer(self, call: Call, body: bytes) -> dict[str, JsonValue]:
         if call.name not in self._calls:

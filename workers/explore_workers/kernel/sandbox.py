@@ -17,7 +17,7 @@ import subprocess
 import tempfile
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import cast
 
@@ -43,6 +43,11 @@ _working_mode: dict[tuple[Mode, ...], Mode] = {}
 class Sandbox:
     def __init__(self, spec: SandboxSpec, mode: Mode) -> None:
         """Start it, without waiting until it is ready."""
+        if spec.gateway and mode == "none":
+            raise SandboxError(
+                f"with {MODE_VARIABLE}=none a program could read the real key and spend past the "
+                "caps, so it gets no gateway"
+            )
         self.mode, self._spec, self._ready = mode, spec, False
         self.libraries = environment.libraries(spec)
         self._closing = threading.Lock()
@@ -86,18 +91,36 @@ class Sandbox:
         ):  # `receive` will say what happened
             socket.send_fds(self._fd_socket, [b"."], [each.fileno() for each in sockets])
 
+    def pass_connections(self, accept: Callable[[socket.socket], None]) -> None:
+        """Hand on each connection that the program makes to its gateway, until the sandbox ends."""
+
+        def work(to_init: socket.socket) -> None:
+            with to_init, contextlib.suppress(OSError):
+                while (received := socket.recv_fds(to_init, 1, 1))[0]:
+                    for descriptor in received[1]:
+                        os.set_inheritable(descriptor, False)
+                        accept(socket.socket(fileno=descriptor))
+
+        threading.Thread(target=work, args=[self._connections.dup()], daemon=True).start()
+
     def send(self, message: object, body: bytes = b"") -> None:
         self._channel.send(json.dumps(message).encode(), body)
 
-    def receive(self, timeout: float, used: float = 0) -> tuple[Frame, float]:
-        """The next frame, and how much of `timeout` is used by then. Raises `KernelDied`."""
+    def receive(
+        self, timeout: float, used: float = 0, is_held_up: Callable[[], bool] = lambda: False
+    ) -> tuple[Frame, float]:
+        """The next frame, and how much of `timeout` is used by then. Raises `KernelDied`.
+
+        `is_held_up` is asked a few times a second, and no time is used while it says so.
+        """
         while used < timeout:
             began = time.monotonic()
             try:
                 frame = self._channel.receive(min(_SLICE_SECONDS, timeout - used))
             except EOFError:
                 raise self._diagnose_death() from None
-            used += min(time.monotonic() - began, _SUSPENSION_SECONDS)
+            if frame or not is_held_up():
+                used += min(time.monotonic() - began, _SUSPENSION_SECONDS)
             if frame:
                 return frame, used
             if not self.alive:  # Its keeper was killed, and a fork holds the channel open.
@@ -125,7 +148,7 @@ class Sandbox:
         """Kill all that is in it, and wait for that."""
         self._begin_closing()
         self._child.close()
-        for end in (self._channel, self._fd_socket, self._report):
+        for end in (self._channel, self._fd_socket, self._report, self._connections):
             end.close()
         if self._home.exists():  # Its keeper was killed, or the folders are too deep for Python.
             subprocess.run(["/bin/rm", "-rf", self._home], capture_output=True, check=False)
@@ -146,8 +169,8 @@ class Sandbox:
             (home / name).mkdir()
         environment.make_python(home / "python", spec)
 
-        (channel, self._fd_socket, self._report), theirs = zip(
-            *(socket.socketpair() for _ in range(3)), strict=True
+        (channel, self._fd_socket, self._report, self._connections), theirs = zip(
+            *(socket.socketpair() for _ in range(4)), strict=True
         )
         config = {
             "mode": self.mode,
@@ -155,6 +178,7 @@ class Sandbox:
             "readable": [*map(str, readable), str(inside)],
             "writable": writable,
             "gpu_devices": devices,
+            "gateway": spec.gateway,
             "shared_memory": f"{home}/shm",
             "preload": spec.preload,
             "sockets": [end.fileno() for end in theirs],
@@ -207,6 +231,6 @@ def open_sandbox(spec: SandboxSpec, allowed: tuple[Mode, ...]) -> Sandbox:
             log.warning("Programs run with no sandbox, because %s=none.", MODE_VARIABLE)
         _working_mode[allowed] = mode
         return sandbox
-    if allowed in _working_mode:
-        raise SandboxError(f"the sandbox did not start: {problems[_working_mode[allowed]]}")
+    if allowed in _working_mode or allowed == ("none",):
+        raise SandboxError(f"the sandbox did not start: {problems.popitem()[1]}")
     raise modes.refusal(problems)

@@ -39,14 +39,26 @@ class SandboxSpec:
     """The run's data sets, by name. No path has a link in it."""
     gpus: str = ""
     """The GPUs that the owner was granted, as CUDA_VISIBLE_DEVICES names them."""
+    gateway: bool = False
+    readable: tuple[Path, ...] = ()
+    """More files and folders that it may read."""
 
     @classmethod
-    def of(cls, limits: Limits, packages: Iterable[str], preload: Iterable[str]) -> "SandboxSpec":
+    def of(
+        cls,
+        limits: Limits,
+        packages: Iterable[str],
+        preload: Iterable[str],
+        readable: Iterable[Path] = (),
+        *,
+        gateway: bool = False,
+    ) -> "SandboxSpec":
         preload = tuple(preload)
         tops = {name.partition(".")[0] for name in (*_OURS, *packages, *preload)}
         located = tuple(filter(None, map(_locate, sorted(tops))))
         data = tuple((name, path.resolve()) for name, path in data_paths().items())
-        return cls(limits, located, preload, data, os.environ.get(GRANTED_VARIABLE, ""))
+        gpus, more = os.environ.get(GRANTED_VARIABLE, ""), tuple(map(Path.resolve, readable))
+        return cls(limits, located, preload, data, gpus, gateway, more)
 
 
 def _locate(top: str) -> Path | None:

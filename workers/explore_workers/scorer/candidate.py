@@ -30,6 +30,14 @@ class Candidate:
     def paths(self) -> list[str]:
         return sorted(self._files)
 
+    @property
+    def transcript(self) -> list[dict[str, Any]]:
+        """The calls that it has made through its gateway in this cell, in order."""
+        if (gateway := self._sandbox.gateway) is None:
+            return []
+        gateway.await_calls()
+        return gateway.transcript.whole()
+
     def read(self, path: str) -> str:
         """The text of one of its files."""
         return self._files[self._known(path)].read_text(encoding="utf-8-sig", errors="replace")

@@ -30,6 +30,7 @@ from explore_cluster.kinds.search.scoring.cells import (
 )
 from explore_cluster.models.client import Models
 from explore_cluster.models.metering import tables_of
+from explore_cluster.models.transcript import TRANSCRIPT
 from explore_cluster.runs.caps import SPEND_EXHAUSTED
 from explore_cluster.runs.spend.reservations import Account
 from explore_workers.kernel.output import MAX_CHARACTERS, shorten
@@ -70,14 +71,24 @@ class ScorerHandler:
             files[f"{inside.EVALUATOR}/{path}"] = attempt.file(digest)
         executable = [f"{inside.TREE}/{path}" for path in cell.executable]
         executable += [f"{inside.EVALUATOR}/{path}" for path in self._settings.executable]
-        sandbox = ScoringSandbox(self._settings.options, files, executable, cell.seed)
-        with contextlib.closing(sandbox):
+        options, gateway = self._settings.options, None
+        if options.gateway:
+            model = models[options.gateway]
+            gateway = model.gateway(options.max_calls_per_cell, options.max_cost_usd_per_cell)
+        sandbox = ScoringSandbox(options, files, executable, cell.seed, gateway)
+        with gateway or contextlib.nullcontext(), contextlib.closing(sandbox):
             try:
                 result = _result(self._run_scorer(cell, tree, sandbox, models), attempt)
             except CandidateFailed as failed:
                 result = CellResult(failure=failed.failure())
         if sandbox.outage:
             raise sandbox.outage
+        if gateway:
+            if gateway.limit:  # Even if the scorer caught the failure.
+                result.reward, result.failure = None, Failure(kind="limit", message=gateway.limit)
+            result.metrics |= gateway.metrics()
+            if calls := gateway.transcript.encoded():
+                result.transcript = _keep(TRANSCRIPT, calls, attempt)
         result.stdout, result.seconds = sandbox.stdout, sandbox.seconds
         result.feedback = sandbox.anonymous(result.feedback)
         result.artifacts = {

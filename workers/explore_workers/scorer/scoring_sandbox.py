@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pydantic import JsonValue
 from pydantic_core import from_json
@@ -13,6 +14,9 @@ from explore_workers.kernel import Kernel, KernelDied, Limits, Reply, SandboxErr
 from explore_workers.kernel.errors import Cause
 from explore_workers.kernel.output import shorten
 from explore_workers.scorer import inside
+
+if TYPE_CHECKING:
+    from explore_cluster.models.gateway.server import Gateway
 
 MAX_VALUE_MIB = 16
 _LONGEST_MESSAGE = 500
@@ -55,7 +59,9 @@ class ScoringSandbox:
         files: Mapping[str, Path],
         executable: Sequence[str],
         seed: int,
+        gateway: "Gateway | None" = None,
     ) -> None:
+        self.gateway = gateway
         self._executable, self._clock_began = executable, 0.0
         self._options, self._files, self._seed = options, files, seed
         self._kernel: Kernel | None = None
@@ -102,6 +108,8 @@ class ScoringSandbox:
                 raise timed_out from None
             raise CandidateFailed(_KINDS.get(death.cause, "limit"), str(death)) from None
         self._note(reply.stdout, reply.seconds)
+        if self.gateway and self.gateway.limit:  # Even if the candidate caught the refusal.
+            raise CandidateFailed("limit", self.gateway.limit)
         return _read(reply)
 
     def close(self) -> None:
@@ -123,6 +131,7 @@ class ScoringSandbox:
                 limits=limits,
                 calls={"request": lambda *_: self._request},
                 preload=["numpy.random", *options.preload],
+                gateway=self.gateway,
             )
             self.anonymous = kernel.anonymous
             for name, source in self._files.items():

@@ -6,7 +6,7 @@ import shutil
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from explore_cluster.base.errors import InputError
@@ -28,17 +28,11 @@ _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.5, 30
 class CommandProposer:
     def __init__(self, options: Proposer, folder: Path, seed: Tree, tries: int) -> None:
         self._options, self._tries = options, tries
-        self._command = _resolved(options.command or (), folder, seed)
+        first, *rest = options.command or []
+        self._command = [program_of(first, folder), *arguments_of(rest, folder, seed)]
 
     def __call__(self, request: ProposalRequest) -> ProposalResult:
-        for tried in range(self._tries):
-            if tried:
-                time.sleep(min(_LONGEST_PAUSE_SECONDS, _FIRST_PAUSE_SECONDS * 2**tried))
-            try:
-                return self._try(request)
-            except RunFailure as failure:
-                last = failure
-        raise RunFailure(f"{last}, in each of {count(self._tries, 'attempt')}", last.trace)
+        return with_retries(lambda: self._try(request), self._tries)
 
     def _try(self, request: ProposalRequest) -> ProposalResult:
         request.check()
@@ -48,12 +42,7 @@ class CommandProposer:
             context.write_bytes(
                 request.context(self._options.instructions).model_dump_json().encode()
             )
-            variables = {
-                "EXPLORE_ITERATION": str(request.iteration),
-                "EXPLORE_SEED": str(request.seed),
-                "EXPLORE_CONTEXT": str(context),
-                "PWD": str(folder),
-            }
+            variables = request.variables(context) | {"PWD": str(folder)}
             with ProposerProcess(
                 self._command, folder, variables, self._options.timeout_seconds
             ) as job:
@@ -78,12 +67,20 @@ class CommandProposer:
                 )
 
 
-def _resolved(words: Sequence[str], folder: Path, seed: Tree) -> list[str]:
-    """The command line, with absolute paths for the program and for files beside the experiment.
+def with_retries(attempt: Callable[[], ProposalResult], tries: int) -> ProposalResult:
+    """The first result. An attempt raises `RunFailure` for what is not the proposer's fault."""
+    for tried in range(tries):
+        if tried:
+            time.sleep(min(_LONGEST_PAUSE_SECONDS, _FIRST_PAUSE_SECONDS * 2**tried))
+        try:
+            return attempt()
+        except RunFailure as failure:
+            last = failure
+    raise RunFailure(f"{last}, in each of {count(tries, 'attempt')}", last.trace)
 
-    An argument that names a file in the tree is left as it is.
-    """
-    first, *rest = words
+
+def program_of(first: str, folder: Path) -> str:
+    """The absolute path of a command's program."""
     program = shutil.which(first) if "/" not in first else None
     program = program or shutil.which(folder / Path(first).expanduser())
     program = program or (sys.executable if first == "python" else None)
@@ -92,10 +89,11 @@ def _resolved(words: Sequence[str], folder: Path, seed: Tree) -> list[str]:
             f'proposer.command: "{first:.200}" is no program on PATH or in {folder}; give the '
             'program and each argument apart, like ["python", "propose.py"]'
         )
-    return [str(Path(program).absolute()), *_arguments(rest, folder, seed)]
+    return str(Path(program).absolute())
 
 
-def _arguments(words: Sequence[str], folder: Path, seed: Tree) -> Iterator[str]:
+def arguments_of(words: Sequence[str], folder: Path, seed: Tree) -> Iterator[str]:
+    """With absolute paths for files beside the experiment, unless the tree has them too."""
     for place, word in enumerate(words):
         in_tree, beside = os.path.normpath(word) in seed.files, False
         with contextlib.suppress(OSError):  # A prompt may be too long for a file's name.

@@ -3,7 +3,7 @@
 import sys
 import threading
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection
 from pathlib import Path
 from types import SimpleNamespace
@@ -18,6 +18,7 @@ from explore_cluster.kinds.search.index import SEARCH
 from explore_cluster.kinds.search.proposers.request import ProposerContext
 from explore_cluster.models.client import Models
 from explore_cluster.models.table import Tables
+from explore_cluster.models.transcript import Transcript
 from explore_cluster.runs.spend.reservations import Account
 
 
@@ -38,6 +39,7 @@ class ProposerAnswer:
     error: str | None = None
     trace: str | None = None
     exhausted: str | None = None
+    transcript: bytes = b""
 
 
 class _PipeChannel:
@@ -60,7 +62,8 @@ def serve(descriptor: int) -> None:
     pipe = Connection(descriptor)
     order: ProposerInput = pipe.recv()
     sys.path.insert(0, str(Path.cwd()))
-    models = Models(order.models, _PipeChannel(pipe), Account(track=SEARCH), "proposal")
+    channel, transcript = _PipeChannel(pipe), Transcript()
+    models = Models(order.models, channel, Account(track=SEARCH), "proposal", transcript=transcript)
     files = {path: _as_text(content) for path, content in order.files.items()}
     context = SimpleNamespace(**dict(order.context), files=files, models=models)
     try:
@@ -72,6 +75,7 @@ def serve(descriptor: int) -> None:
     if models.lasting_refusal:  # Even if the proposer caught the error.
         answer = ProposerAnswer(error=f"was refused by {models.lasting_refusal}")
     sys.stdout.flush()
+    answer = replace(answer, transcript=transcript.encoded())
     pipe.send(ProposerAnswer(exhausted=models.exhausted) if models.exhausted else answer)
 
 

@@ -1,5 +1,7 @@
 """The `model` proposer: one call, whose reply is edits or whole files."""
 
+from dataclasses import replace
+
 from explore_cluster.kinds.search.experiment import Proposer
 from explore_cluster.kinds.search.index import SEARCH
 from explore_cluster.kinds.search.proposers import prompt
@@ -9,6 +11,7 @@ from explore_cluster.kinds.search.trees import BadTree
 from explore_cluster.models.client import Models
 from explore_cluster.models.reply import why_cut_short
 from explore_cluster.models.table import Hosted, Script
+from explore_cluster.models.transcript import Transcript
 from explore_cluster.runs.spend.reservations import Account
 
 
@@ -17,8 +20,14 @@ class ModelProposer:
         self._options, self._table = options, table
 
     def __call__(self, request: ProposalRequest) -> ProposalResult:
+        transcript = Transcript()
+        return replace(self._propose(request, transcript), transcript=transcript.encoded())
+
+    def _propose(self, request: ProposalRequest, transcript: Transcript) -> ProposalResult:
         name, table = self._options.model, from_iteration(self._table, request.iteration)
-        model = Models({name: table}, request.channel, Account(track=SEARCH), "proposal")[name]
+        model = Models(
+            {name: table}, request.channel, Account(track=SEARCH), "proposal", transcript=transcript
+        )[name]
         message = {"role": "user", "content": prompt.user_message(request)}
         reply = model.complete(prompt.system(self._options), [message])
         try:

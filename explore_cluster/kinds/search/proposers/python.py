@@ -4,6 +4,7 @@ import contextlib
 import os
 import sys
 import time
+from dataclasses import replace
 from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
 
@@ -55,9 +56,10 @@ class PythonProposer:
         try:
             if answer.changes is None:
                 raise BadTree(f"{options.plugin} returned None")
-            return ProposalResult(request.tree.changed(answer.changes), evidence=job.output)
+            result = ProposalResult(request.tree.changed(answer.changes))
         except BadTree as error:
-            return ProposalResult(invalid=str(error), evidence=job.output)
+            result = ProposalResult(invalid=str(error))
+        return replace(result, evidence=job.output, transcript=answer.transcript)
 
 
 def _converse(

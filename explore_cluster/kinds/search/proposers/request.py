@@ -92,6 +92,14 @@ class ProposalRequest:
             population=relatives,
         )
 
+    def variables(self, context: Path) -> dict[str, str]:
+        """Those of a command or an agent, whose `context` has been written to this file."""
+        return {
+            "EXPLORE_ITERATION": str(self.iteration),
+            "EXPLORE_SEED": str(self.seed),
+            "EXPLORE_CONTEXT": str(context),
+        }
+
     def _relative(self, member: Member) -> MemberWithSource:
         folder = self.index.candidate_store.path(member.iteration, "source")
         return MemberWithSource(**dict(member), source=folder if member.kind == "scored" else None)
@@ -107,6 +115,8 @@ class ProposalResult:
     evidence: str = ""
     crashed: bool = False
     """It is invalid because the proposer's process failed or ran out of time."""
+    transcript: bytes = b""
+    """The proposer's calls to models, from `Transcript.encoded`."""
 
 
 class Propose(Protocol):

@@ -9,6 +9,7 @@ from explore_cluster.kinds.search.population import Member, candidate_id
 from explore_cluster.kinds.search.report import plots, tables
 from explore_cluster.kinds.search.report.headline import headline, notes, signed
 from explore_cluster.kinds.search.report.result import SearchResult
+from explore_cluster.kinds.search.report.transcripts import transcript_sections
 from explore_cluster.reports.html.page import (
     Diff,
     Page,
@@ -66,6 +67,9 @@ def _sections(
             yield Section("Ranking", [_table(tables.ranking(result), _RANKING)])
             yield Section("Gates", list(_gates(result)))
         yield Section("Diff", list(_diff(index, ancestry[-1])))
+        yield from transcript_sections(result, index, ancestry[-1])
+    else:
+        yield from transcript_sections(result, index, index.members[0])
     failures = tables.failures(result)
     caption = "Reasons that differ only in numbers are counted together."
     yield Section(

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from explore_cluster.base.errors import InputError
 from explore_cluster.base.inputs import suggest
-from explore_cluster.base.text import precise
+from explore_cluster.base.text import count, precise
 from explore_cluster.kinds.search.candidate_store import ERROR, InvalidProposal
 from explore_cluster.kinds.search.index import (
     BASELINE,
@@ -24,6 +24,7 @@ from explore_cluster.kinds.search.report.result import Baseline, SearchResult
 from explore_cluster.kinds.search.report.verify import VerifiedSearch, verify_search
 from explore_cluster.kinds.search.scoring.scores import ScoredCell, Stage
 from explore_cluster.kinds.search.track import DENIED
+from explore_cluster.models.transcript import TRANSCRIPT, Call, read_transcript
 from explore_cluster.reports.drill_records import ComparedRecord, ComparedTrack, UnitSetbacks
 from explore_cluster.reports.item_history import ItemNames, PastResult, PendingWork, planned_state
 from explore_cluster.reports.readers import Reader, Rows
@@ -33,7 +34,7 @@ if TYPE_CHECKING:
     from explore_cluster.reports.html.page import Page
 
 _OF_A_MEMBER = {"iteration", "candidate_id", "kind", "parent_id", "summary", "reused_from"}
-_LONGEST_EVIDENCE = 4000
+_LONGEST_EVIDENCE, _MOST_TRANSCRIPTS = 4000, 100
 
 log = logging.getLogger(__name__)
 
@@ -43,11 +44,23 @@ class PastCell(PastResult):
     task: str | None = None
     score: float | None = None
     reason: str | None = None
+    transcript: list[Call] = []
+    transcript_file: str | None = None
+    proposal_transcript: list[Call] = []
+    """The proposer's calls. They come with the candidate's last record."""
+    proposal_transcript_file: str | None = None
 
     def outcome(self) -> str:
-        if self.task is None:
-            return str(self.reason)
-        return f"{self.stage}, {self.task}: {self.reason or f'score {precise(self.score)}'}"
+        from explore_cluster.kinds.search.report.transcripts import outline
+
+        text = self.reason or f"score {precise(self.score)}"
+        text = text if self.task is None else f"{self.stage}, {self.task}: {text}"
+        for whose, calls, file in (
+            ("", self.transcript, self.transcript_file),
+            ("The proposer made ", self.proposal_transcript, self.proposal_transcript_file),
+        ):
+            text += outline(calls, f"{whose}{count(len(calls), 'call')}, in {file}:")
+        return text
 
 
 class SearchReader(Reader):
@@ -85,10 +98,12 @@ class SearchReader(Reader):
 
     def past(self, item: str, names: ItemNames) -> Iterator[PastResult]:
         for index in (self._index().load(), self._index(BASELINE).load()):
-            for step, (epoch, _) in index.committed.items():
+            steps = []
+            for step in index.committed:
                 names.note(label := index.label(step.iteration))
-                if label == item:
-                    yield from _past(index, step, epoch)
+                steps += [step] if label == item else []
+            if steps:
+                yield from _with_transcripts(index, steps)
 
     def planned(self, item: str, names: ItemNames) -> Iterator[tuple[PendingWork, str]]:
         state = planned_state(self.directory, self.manifest)
@@ -185,6 +200,21 @@ def _reason(cell: ScoredCell) -> str | None:
     return f"{cell.failure.kind}: {cell.failure.message}" if cell.failure else None
 
 
+def _with_transcripts(index: SearchIndex, steps: list[Step]) -> list[PastCell]:
+    """One candidate's records. Only the last have their transcripts, which can be long."""
+    from explore_cluster.kinds.search.report.transcripts import of_proposal
+
+    records = [past for step in steps for past in _past(index, step, index.committed[step][0])]
+    for past in records[-_MOST_TRANSCRIPTS:]:
+        if past.transcript_file:
+            past.transcript = read_transcript(index.history.directory / past.transcript_file)
+    last, iteration = records[-1], steps[0].iteration
+    if calls := of_proposal(index, iteration):
+        last.proposal_transcript = calls
+        last.proposal_transcript_file = index.candidate_store.relative(iteration, TRANSCRIPT)
+    return records
+
+
 def _past(index: SearchIndex, step: Step, epoch: int) -> Iterator[PastCell]:
     report = index.report(*step)
     if report is None:
@@ -215,6 +245,8 @@ def _past(index: SearchIndex, step: Step, epoch: int) -> Iterator[PastCell]:
             seconds=cell.seconds,
             setbacks=cell.setbacks,
             traceback=cell.failure.trace if cell.failure else None,
+            output="".join([cell.stdout if cell.failure else "", cell.output or ""]) or None,
+            transcript_file=cell.transcript,
         )
 
 

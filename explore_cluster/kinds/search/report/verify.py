@@ -56,4 +56,5 @@ def _recount(index: SearchIndex, artifacts: set[str]) -> int:
         if report:
             reports += 1
             artifacts.update(name for cell in report.cells for name in cell.files.values())
+            artifacts.update(cell.transcript for cell in report.cells if cell.transcript)
     return reports

@@ -43,6 +43,12 @@ class ScorerOptions(Options):
     """The sandbox's limit on threads."""
     preload: list[Annotated[str, StringConstraints(pattern=r"^\w+(\.\w+)*$")]] = []
     """Installed modules, besides numpy, that a warm sandbox imports before it has a candidate."""
+    gateway: str | None = None
+    """Which of `[models]` the candidate itself may call, through the gateway in its sandbox."""
+    max_calls_per_cell: int | None = Field(default=None, ge=1)
+    """With `gateway`: a candidate that tries to make more calls fails the cell."""
+    max_cost_usd_per_cell: float | None = Field(default=None, gt=0)
+    """With `gateway`: a call whose worst case would pass this fails the cell."""
     cascade: bool = True
     """`openevolve`: whether `evaluate_stage1` to `3` run, where they exist."""
     cascade_thresholds: list[float] = Field(default=[0.5, 0.75, 0.9], min_length=1)
@@ -68,7 +74,8 @@ class ScorerSettings(BaseModel):
 
     @property
     def unit_timeout(self) -> float:
-        judging = self.options.judge_timeout_seconds if self.kind == "python" else 0
+        has_more_to_do = self.kind == "python" or self.options.gateway  # Open calls must end.
+        judging = self.options.judge_timeout_seconds if has_more_to_do else 0
         periods = _IMPORT_AND_STAGES if self.options.timeout_per_stage else 1
         return periods * self.options.timeout_seconds + judging + _STARTING_SECONDS
 
@@ -116,6 +123,8 @@ class CellResult(BaseModel):
     """Short texts by name, which a proposer may be shown."""
     files: dict[str, str] = {}
     """The artifacts that are binary or long, as paths in the run directory."""
+    transcript: str | None = None
+    """The path in the run directory of the candidate's calls through its gateway, if any."""
     stdout: str = ""
     seconds: float = 0
     """The candidate's time in the sandbox."""

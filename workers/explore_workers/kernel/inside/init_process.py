@@ -28,6 +28,7 @@ from explore_workers.kernel.inside import (
     interpreter,
     landlock,
     linux,
+    loopback,
     seccomp,
     shared_memory,
     sockets,
@@ -57,6 +58,7 @@ class InitProcess:
         """Upper bounds that save a count at each start: the last count, plus the starts since."""
         self._signals_sent: set[int] = set()
         self._postponed: list[seccomp.Notification] = []
+        self._loopback = loopback.Loopback(config["sockets"][3])
 
     def watch(self) -> NoReturn:
         events = select.poll()
@@ -115,8 +117,13 @@ class InitProcess:
         try:
             if name == "bind":
                 sockets.bind(notification, writable)
+            elif name == "socket":
+                result = self._loopback.open_socket(notification)
+            elif name in seccomp.SOCKET_NAMES:
+                result = self._loopback.name_socket(name, notification)
             elif name == "connect":
-                sockets.connect(notification, writable)
+                if not (self._config["gateway"] and self._loopback.connects(notification)):
+                    sockets.connect(notification, writable)
             elif name == "utimensat":
                 syscall_emulation.set_times(notification.thread, notification.arguments, writable)
             elif name == "truncate":
@@ -230,16 +237,21 @@ def _confine(config: dict[str, Any], to_init: socket.socket) -> None:
         driver = filter(os.path.exists, cuda.READABLE if devices else ())
         landlock.restrict([*config["readable"], *driver], [*config["writable"], *devices])
     listener = seccomp.install(
-        redirect_shared_memory=config["mode"] == "landlock", cuda=bool(devices)
+        redirect_shared_memory=config["mode"] == "landlock",
+        cuda=bool(devices),
+        gateway=config["gateway"],
     )
     socket.send_fds(to_init, [b"."], [listener])
     os.close(listener)
 
 
 def _become_program(config: dict[str, Any], to_init: socket.socket) -> NoReturn:
-    channel, fd_socket, report = (socket.socket(fileno=each) for each in config["sockets"])
+    channel, fd_socket, report, to_gateway = (
+        socket.socket(fileno=each) for each in config["sockets"]
+    )
     try:
         report.close()
+        to_gateway.close()
         channel.set_inheritable(False)
         os.setsid()
         with to_init:

@@ -35,6 +35,7 @@ _ASK_INIT: BpfProgram = [(_RETURN, 0, 0, 0x7FC00000)]
 _KILL: BpfProgram = [(_RETURN, 0, 0, 0x80000000)]
 
 CHMODS = ("chmod", "fchmod", "fchmodat")
+SOCKET_NAMES = ("getsockname", "getpeername")
 STARTS = ("clone", "fork", "vfork")
 SIGNALS = {"kill": 1, "tkill": 1, "tgkill": 2, "rt_sigqueueinfo": 1, "rt_tgsigqueueinfo": 2}
 """Calls that send a signal, and the position of its number. The target is argument 0."""
@@ -73,13 +74,14 @@ _IOCTLS = ("TCGETS", "TIOCGWINSZ", "FIONREAD", "FIONBIO", "FIOCLEX", "FIONCLEX")
 _NVIDIA_IOCTL_TYPE, _UVM_START_AND_END, _UVM_IOCTLS = 0x4600, [0x30000001, 0x30000002], 0x7FF
 
 
-def install(*, redirect_shared_memory: bool, cuda: bool) -> int:
+def install(*, redirect_shared_memory: bool, cuda: bool, gateway: bool) -> int:
     """Filter this process and its children. Returns the descriptor that gets notifications."""
     architecture, numbers = syscalls.for_this_machine()
     program = [(_LOAD, 0, 0, _ARCHITECTURE_AT), (_IF_EQUAL, 1, 0, architecture), *_KILL]
     program.append((_LOAD, 0, 0, _NUMBER_AT))
     named = _rules() | (_shared_memory_rules() if redirect_shared_memory else {})
     named |= _cuda_rules(named) if cuda else {}
+    named |= _gateway_rules(named) if gateway else {}
     rules = {numbers[name]: rule for name, rule in named.items() if name in numbers}
     rules |= dict.fromkeys(
         (syscalls.CLOSE_RANGE, syscalls.FACCESSAT2, syscalls.EPOLL_PWAIT2), _ALLOW
@@ -196,6 +198,16 @@ def _cuda_rules(usual: dict[str, BpfProgram]) -> dict[str, BpfProgram]:
         "memfd_create": _ALLOW,
         "open": _opening(1, _ASK_INIT),
         "openat": _opening(2, _ASK_INIT),
+    }
+
+
+def _gateway_rules(usual: dict[str, BpfProgram]) -> dict[str, BpfProgram]:
+    """The rules with which a Unix socket passes for a TCP one. See `loopback`."""
+    stream = _if(1, [socket.SOCK_STREAM], _ASK_INIT, _fail(errno.ENETUNREACH), mask=0xF)
+    return {
+        **dict.fromkeys(SOCKET_NAMES, _ASK_INIT),
+        "socket": _if(0, [socket.AF_INET], stream, usual["socket"]),
+        "setsockopt": _if(1, [socket.IPPROTO_IP, socket.IPPROTO_TCP], _fail(0), _ALLOW),
     }
 
 

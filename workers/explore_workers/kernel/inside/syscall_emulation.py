@@ -99,7 +99,7 @@ def restart_after_handler(thread: int, action: int) -> None:
     with contextlib.suppress(OSError, OverflowError, struct.error):
         handler, flags = _ACTION.unpack(read(thread, action, _ACTION.size))
         if handler not in (signal.SIG_DFL, signal.SIG_IGN):
-            _write(thread, action, _ACTION.pack(handler, flags | _SA_RESTART))
+            write(thread, action, _ACTION.pack(handler, flags | _SA_RESTART))
 
 
 def as_seen_by(thread: int, path: bytes, folder: int = _AT_FDCWD) -> bytes:
@@ -121,7 +121,7 @@ def read(thread: int, address: int, size: int) -> bytes:
         return os.pread(memory.fileno(), size, address)
 
 
-def _write(thread: int, address: int, data: bytes) -> None:
+def write(thread: int, address: int, data: bytes) -> None:
     source = ctypes.create_string_buffer(data)  # In bubblewrap, /proc is read-only.
     here, there = (struct.pack("PN", at, len(data)) for at in (ctypes.addressof(source), address))
     linux.call("process_vm_writev", thread, here, 1, there, 1, 0)
