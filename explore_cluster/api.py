@@ -40,6 +40,8 @@ def run_arms(
     experiment: str | os.PathLike[str] | Mapping[str, Any],
     run_dir: str | os.PathLike[str] | None = None,
     *,
+    start_from: str | os.PathLike[str] | None = None,
+    retry_failed: bool = False,
     redis_url: str | None = None,
     local_slots: int | None = None,
     allow_code_change: bool = False,
@@ -53,8 +55,11 @@ def run_arms(
     `on_boundary` is called after each checkpoint, and `should_cancel` many times a second; both in
     the calling thread. Bad input raises `InputError`. A run that fails or is cancelled still
     returns, so look at `status`. After `KeyboardInterrupt`, the same call resumes the run.
+    `start_from` and `retry_failed` are the command's `--from` and `--retry-failed`.
     """
-    definition = ArmsDefinition(experiment, on_boundary=on_boundary)
+    definition = ArmsDefinition(
+        experiment, on_boundary=on_boundary, start_from=start_from, retry_failed=retry_failed
+    )
     result = _run(
         definition, run_dir, redis_url, local_slots, allow_code_change, install, should_cancel
     )

@@ -18,7 +18,7 @@ def main() -> None:
 
     from explore_cluster.runs.registry import KINDS
 
-    run_plugins = {"demo", *(kind.command for kind in KINDS.values())}
+    run_plugins = {"demo", "rerun", *(kind.command for kind in KINDS.values())}
     if arguments and arguments[0] in run_plugins and not os.environ.get("PYTHONHASHSEED"):
         # Fix the hash seed, so that plug-ins iterate over sets in one order here, after a resume
         # and in runners.

@@ -52,7 +52,7 @@ def status(
 
 def explain(
     run: Run,
-    item: Annotated[str, Argument(metavar="ITEM", help="An item's id.")],
+    item: Annotated[str, Argument(metavar="ITEM", help="An item's id, or a unit's.")],
     redis: Redis = None,
     as_json: Json = False,
 ) -> None:

@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 from explore_cluster.base.errors import InputError
 from explore_cluster.cli.options import Json, RunDir
-from explore_cluster.cli.output import emit
+from explore_cluster.cli.output import emit, say
 
 
 def list_runs(
@@ -88,6 +88,9 @@ def export(
     candidate: Annotated[
         str | None, Option(metavar="ID", help="With --tree: this candidate, not the champion.")
     ] = None,
+    with_items: Annotated[
+        bool, Option("--with-items", help="Add `origin`: each record's unit id, item and seed.")
+    ] = False,
 ) -> None:
     """Print a run's records in fold order, or write out a search's champion."""
     from explore_cluster.reports.export import write_csv, write_jsonl, write_tree
@@ -99,7 +102,54 @@ def export(
     if candidate is not None:
         raise InputError("--candidate says whose tree to write; add --tree DIR")
     sys.stdout.reconfigure(encoding="utf-8", newline="")  # type: ignore[union-attr]
-    (write_csv if form == "csv" else write_jsonl)(RunDirectory(run_dir), sys.stdout)
+    (write_csv if form == "csv" else write_jsonl)(RunDirectory(run_dir), sys.stdout, with_items)
+
+
+def findings(run_dir: RunDir, as_json: Json = False) -> None:
+    """List each distinct flag, hang, crash and error, with its first and its smallest record."""
+    from explore_cluster.reports.readers import reader_of
+    from explore_cluster.runs.storage.directory import RunDirectory
+
+    found = reader_of(RunDirectory(run_dir)).findings()
+    emit(found, found._parts())
+
+
+def rerun(
+    run_dir: RunDir,
+    unit_id: Annotated[str, Argument(metavar="ID", help="A unit's id, such as main/0/3/17.")],
+    folder: Annotated[
+        Path | None,
+        Option(
+            metavar="DIR",
+            exists=True,
+            file_okay=False,
+            help="The folder of the experiment's code. Default: where it was.",
+        ),
+    ] = None,
+    install: Annotated[
+        bool, Option("--install", help="Build an environment here for code.requirements.")
+    ] = False,
+    yes: Annotated[
+        bool, Option("--yes", help="Do not ask before it may spend, or use an owned key.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """Run one unit again here, with its item and seed, so that a debugger works."""
+    from explore_cluster.reports.readers import reader_of
+    from explore_cluster.runs.storage.directory import RunDirectory
+
+    reader, confirm = reader_of(RunDirectory(run_dir)), say if yes else _confirm
+    again = reader.rerun(unit_id, folder=folder, install=install, confirm=confirm)
+    emit(again, again._parts())
+
+
+def _confirm(risk: str) -> None:
+    if sys.stdin and sys.stdin.isatty():
+        say(f"{risk}. Run it? [y/N]")
+        if sys.stdin.readline().strip().lower() in ("y", "yes"):
+            return
+        raise InputError("nothing was run")
+    raise InputError(f"{risk}; to run it all the same, add --yes")
 
 
 def compare(
@@ -122,5 +172,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "verify": verify,
     "report": report,
     "export": export,
+    "findings": findings,
+    "rerun": rerun,
     "compare": compare,
 }

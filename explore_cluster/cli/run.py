@@ -31,7 +31,10 @@ Overrides = Annotated[
 ]
 Flower = Annotated[bool, Option("--flower", help="Serve Flower on loopback while the run lasts.")]
 ExampleName = Annotated[
-    str, Argument(metavar="NAME", help="A shipped example: parsers, packing or robot.")
+    str,
+    Argument(
+        metavar="NAME", help="A shipped example: parsers, tuning, diversity, packing or robot."
+    ),
 ]
 
 

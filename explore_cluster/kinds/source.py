@@ -33,10 +33,12 @@ def read_source(source: Source, overrides: Sequence[str]) -> tuple[str, Path, di
 def plugin_name(plugin: object, where: str) -> object:
     """A class or function as `module:attr`. Whatever else is given is left to be validated."""
     if callable(plugin):
-        plugin = f"{plugin.__module__}:{getattr(plugin, '__qualname__', '<instance>')}"
-    if isinstance(plugin, str) and (plugin.startswith("__main__:") or "<" in plugin):
-        raise InputError(
-            f"{where}: {plugin} is defined in a notebook cell, a script or a function, where "
-            'nodes cannot import it; move it to a file such as mine.py, and give "mine:Name"'
-        )
+        name = f"{plugin.__module__}:{getattr(plugin, '__qualname__', '<instance>')}"
+        if not (name.startswith("__main__:") or "<" in name):
+            return name
+        from explore_cluster.kinds.main_module import as_module
+
+        return as_module(plugin, where)
+    if isinstance(plugin, str) and plugin.startswith("__main__:"):
+        raise InputError(f"{where}: nodes cannot import {plugin}; give the class, and not its name")
     return plugin

@@ -13,15 +13,18 @@ from explore_cluster.runs.storage.directory import RunDirectory
 _MAX_COLUMNS = 2000
 
 
-def write_jsonl(directory: RunDirectory, output: TextIO) -> None:
+def write_jsonl(directory: RunDirectory, output: TextIO, with_items: bool = False) -> None:
+    reader = reader_of(directory)
+    rows = reader.rows_with_items() if with_items else reader.rows()
     # In ASCII, so that no reader takes a character such as U+2028 for the end of a line.
-    output.writelines(json.dumps(row) + "\n" for row in reader_of(directory).rows()())
+    output.writelines(json.dumps(row) + "\n" for row in rows())
 
 
-def write_csv(directory: RunDirectory, output: TextIO) -> None:
+def write_csv(directory: RunDirectory, output: TextIO, with_items: bool = False) -> None:
     """Reads the records twice, because the first line must name every column."""
     reader = reader_of(directory)
-    columns, rows = dict.fromkeys(reader.first_columns), reader.rows()
+    columns = dict.fromkeys(reader.first_columns)
+    rows = reader.rows_with_items() if with_items else reader.rows()
     for row in rows():
         columns.update(dict.fromkeys(row))
         if len(columns) > _MAX_COLUMNS:

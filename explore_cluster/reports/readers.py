@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from explore_cluster.base.errors import InputError
 from explore_cluster.base.plugins import load_plugin
-from explore_cluster.reports.results import ComparedRuns, RunResult
+from explore_cluster.reports.results import ComparedRuns, Printed, RunResult
 from explore_cluster.runs.registry import KINDS
 from explore_cluster.runs.spend.audit import with_latest_spend
 from explore_cluster.runs.storage.directory import RunDirectory
@@ -27,6 +27,8 @@ class Reader(ABC):
 
     first_columns: Sequence[str]
     """Of `export --format csv`."""
+    has_items = False
+    """Whether it implements `rows_with_items`."""
 
     def __init__(self, directory: RunDirectory, manifest: Manifest) -> None:
         self.directory, self.manifest = directory, manifest
@@ -66,6 +68,19 @@ class Reader(ABC):
     def tree(self, candidate: str | None) -> tuple[str, Callable[[Path], None]]:
         """The id of a candidate, by default the champion, and what writes its files to a folder."""
         raise InputError(f"{self.directory.path} is no search, so it has no tree to write")
+
+    def rows_with_items(self) -> Rows:
+        """`rows`, each with an `origin`: its unit's `id`, its `item` and its `seed`."""
+        raise self._lacks("export --with-items")
+
+    def findings(self) -> Printed:
+        raise self._lacks("findings")
+
+    def rerun(
+        self, unit_id: str, *, folder: Path | None, install: bool, confirm: Callable[[str], None]
+    ) -> Printed:
+        """Run a unit again here. `confirm` gets what is at stake, and raises if it is refused."""
+        raise self._lacks("rerun")
 
     def compare(self, later: Sequence[Self]) -> ComparedRuns:
         """The verdict across this run and others of its kind."""

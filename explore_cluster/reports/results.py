@@ -3,12 +3,14 @@
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator
 from datetime import datetime
+from importlib import import_module
 from pathlib import Path
 from typing import Any, Self
 
 from pydantic import BaseModel
 from rich.console import RenderableType
 
+from explore_cluster.base.errors import InputError
 from explore_cluster.base.plugins import load_plugin
 from explore_cluster.runs.caps import Spend
 from explore_cluster.runs.registry import KINDS, KindName
@@ -16,16 +18,22 @@ from explore_cluster.runs.storage.directory import RunDirectory, ShownStatus
 from explore_cluster.runs.storage.manifest import Extension, Manifest
 from explore_cluster.runs.storage.nodes import NodeSoftware, read_nodes
 
+_COPIED_TO_RECORDS = ("item_id", "family", "is_variant")
 
-class ComparedRuns(BaseModel):
+
+class Printed(BaseModel):
+    """The answer of a command whose fields and look are the kind of run's own."""
+
+    @abstractmethod
+    def _parts(self) -> Iterable[RenderableType]:
+        """What a terminal shows."""
+
+
+class ComparedRuns(Printed):
     """What `compare` prints. Each kind of run that can be compared adds its own fields."""
 
     runs: list[Path]
     verdict: str
-
-    @abstractmethod
-    def _parts(self) -> Iterable[RenderableType]:
-        """What a terminal shows, with the verdict."""
 
 
 class RunResult(BaseModel):
@@ -58,12 +66,40 @@ class RunResult(BaseModel):
         }
         return cls.model_validate(dict(manifest) | shown | own)
 
-    def records(self) -> Iterator[dict[str, Any]]:
-        """Every record in fold order, as `export` prints it. They are read from disk as needed."""
-        directory = RunDirectory(self.run_dir)
-        reader = load_plugin(KINDS[self.kind].reader)(directory, directory.read_manifest())
-        rows: Iterator[dict[str, Any]] = reader.rows()()
+    def records(self, *, with_items: bool = False) -> Iterator[dict[str, Any]]:
+        """Every record in fold order, as `export` prints it. They are read from disk as needed.
+
+        With `with_items`, each has an `origin`: its unit's `id`, its `item` and its `seed`.
+        """
+        reader = self._reader()
+        rows: Iterator[dict[str, Any]] = (
+            reader.rows_with_items() if with_items else reader.rows()
+        )()
         return rows
+
+    def to_dataframe(self) -> Any:
+        """The records as a pandas data frame, with a column for each field of their items too.
+
+        An item's field is named `item.NAME` if records have one of that name.
+        """
+        try:
+            pandas = import_module("pandas")
+        except ImportError:
+            raise InputError("to_dataframe needs pandas; run: pip install pandas") from None
+        if not self._reader().has_items:
+            return pandas.DataFrame(self.records())
+        rows = list(self.records(with_items=True))
+        origins, taken = [row.pop("origin") for row in rows], {n for row in rows for n in row}
+        for row, origin in zip(rows, origins, strict=True):
+            for name, value in (origin["item"] or {}).items():
+                if name not in _COPIED_TO_RECORDS:
+                    row[f"item.{name}" if name in taken else name] = value
+            row |= {"origin.id": origin["id"], "origin.seed": origin["seed"]}
+        return pandas.DataFrame(rows)
+
+    def _reader(self) -> Any:
+        directory = RunDirectory(self.run_dir)
+        return load_plugin(KINDS[self.kind].reader)(directory, directory.read_manifest())
 
     @abstractmethod
     def _verdict(self) -> str:

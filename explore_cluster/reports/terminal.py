@@ -29,7 +29,9 @@ def table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> Table:
     drawn = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for name in columns:
         drawn.add_column(
-            name.lstrip(">"), justify="right" if name[:1] == ">" else "left", overflow="fold"
+            Text(printable(name.lstrip(">"))),
+            justify="right" if name[:1] == ">" else "left",
+            overflow="fold",
         )
     for row in rows:
         drawn.add_row(*(Text(printable(cell)) for cell in row))

@@ -19,7 +19,7 @@ from explore_cluster.runs import preflight
 from explore_cluster.runs.caps import SPEND_EXHAUSTED
 from explore_cluster.runs.clock import Clock
 from explore_cluster.runs.data import RunData, read_data
-from explore_cluster.runs.launch import Definition, Launch, Prepared
+from explore_cluster.runs.launch import Definition, Hosting, Launch, Prepared
 from explore_cluster.runs.loop.boundary_loop import BoundaryLoop, Cancelled
 from explore_cluster.runs.loop.crews import Crewed, crew_nodes
 from explore_cluster.runs.loop.fleet_watcher import FleetWatcher
@@ -55,6 +55,8 @@ def coordinate(definition: Definition, launch: Launch) -> RunDirectory:
             return directory
         held.enter_context(surroundings(definition, install=launch.install))
         prepared = definition.prepare(directory if stored else None)
+        if isinstance(prepared, Hosting):
+            held.callback(prepared.close)
         preflight.check_fleet(launch, prepared)
         offers = preflight.local_nodes(
             launch, definition, prepared, [definition.experiment.resources.needs()]

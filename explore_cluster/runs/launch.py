@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from explore_cluster.fleet.client.run_lease import RunLease
 from explore_cluster.fleet.protocol.code import Bundle
@@ -48,6 +48,17 @@ class Prepared(Protocol):
         self, directory: RunDirectory, lease: RunLease, limiter: SpendLimiter
     ) -> Sequence[Sequence[Track]]:
         """The run's tracks, in waves. A wave's tracks run together, and waves run in turn."""
+
+
+@runtime_checkable
+class Hosting(Protocol):
+    """What a `Prepared` also implements if it runs plug-ins that no node needs."""
+
+    coordinator_code: dict[str, str]
+    """The hash of each of their files."""
+
+    def close(self) -> None:
+        """End their processes, however the run has ended."""
 
 
 class Definition(Protocol):

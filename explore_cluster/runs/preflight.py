@@ -7,7 +7,7 @@ from collections.abc import Collection
 from datetime import datetime
 from pathlib import Path
 
-from explore_cluster.base.errors import InputError
+from explore_cluster.base.errors import InputError, encodable
 from explore_cluster.fleet.local.cluster import (
     MAX_LOCAL_NODES,
     default_slots,
@@ -21,7 +21,7 @@ from explore_cluster.fleet.protocol.resources import MAX_SLOTS, ONE_SLOT, Needs,
 from explore_cluster.fleet.protocol.settings import FleetSettings, read_settings
 from explore_cluster.fleet.store.connection import Store
 from explore_cluster.runs.data import RunData
-from explore_cluster.runs.launch import Definition, Launch, Metering, Prepared
+from explore_cluster.runs.launch import Definition, Hosting, Launch, Metering, Prepared
 from explore_cluster.runs.loop.crews import crew_nodes
 from explore_cluster.runs.registry import KINDS
 from explore_cluster.runs.resume_policy import ResumePolicy, refuse_changes
@@ -144,6 +144,8 @@ def new_manifest(
         servers=data.servers,
         code=prepared.bundle.code,
         code_sha256=prepared.bundle.code.digest(),
+        coordinator_code=prepared.coordinator_code if isinstance(prepared, Hosting) else {},
+        folder=encodable(str(definition.folder)),
     )
 
 
@@ -167,7 +169,7 @@ def resumed_manifest(
     manifest.code_changes = list(stored.code_changes)
     manifest.extensions = [*stored.extensions, *filter(None, [extension])]
     servers = [f"servers.{n}" for n, was in stored.servers.items() if data.servers.get(n) != was]
-    if files := stored.code.differences(manifest.code) + servers:
+    if files := stored.changed_files(manifest.code, manifest.coordinator_code) + servers:
         if not launch.allow_code_change:
             raise InputError(
                 f"the code has changed since {directory.path} began ({', '.join(files[:5])}); "
@@ -177,6 +179,8 @@ def resumed_manifest(
             at=now(), before=stored.code_sha256, after=manifest.code_sha256, files=files
         )
         manifest.code_changes.append(change)
+    if extension:
+        log.info("This extends the run: %s.", extension)
     return manifest
 
 

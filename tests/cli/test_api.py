@@ -88,10 +88,3 @@ def test_a_full_disk_at_any_step_of_a_boundary_fails_plainly_and_loses_nothing(l
     assert failed.error.startswith("No space left on device")
     assert [record["epoch"] for record in run().records()] == [1, 1, 1, 2, 2, 2, 3, 3, 3]
     assert len(lab.trace.starts()) == 9
-
-
-def test_a_class_from_a_notebook_cell_is_refused_with_the_remedy(tmp_path):
-    adapter = type("Mine", (), {"__module__": "__main__"})
-
-    with pytest.raises(InputError, match=r"notebook cell.*move it to a file"):
-        run_arms({"adapter": adapter, "arms": {"a": {"budget_minutes": 1}}}, tmp_path / "run")

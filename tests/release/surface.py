@@ -38,6 +38,7 @@ _OUR_OWN = {"anonymous", "columns", "exit_status", "keep_spare", "provide", "soc
 _PROTOCOLS = {
     "model": "explore_cluster.models.client:Model",
     "reply": "explore_cluster.models.reply:Reply",
+    "planner result": "explore_cluster.kinds.arms.planners.host:ItemResult",
     "hardware": "explore_workers.robot.physical.rig:Hardware",
     "shield": "explore_workers.robot.shield:Shield",
 }
@@ -50,6 +51,9 @@ _DOCUMENTS = {
     "json drill": "explore_cluster.drill.drill:DrillReport",
     "json status": "explore_cluster.reports.status:FleetStatus",
     "json explain": "explore_cluster.reports.item_history:Story",
+    "json findings": "explore_cluster.kinds.arms.report.findings:Findings",
+    "json rerun": "explore_cluster.kinds.arms.rerun:Rerun",
+    "json compare": "explore_cluster.kinds.arms.report.across_runs:ComparedArms",
     "json verify": "explore_cluster.reports.checks:Verified",
     "json report": "explore_cluster.reports.report:WrittenReport",
     "json list runs[]": "explore_cluster.reports.listing:ListedRun",

@@ -2,8 +2,10 @@
 
 from explore_cluster.fleet.protocol.program import Code
 from explore_cluster.kinds.arms.experiment import ArmsExperiment, replicate_folder
+from explore_cluster.kinds.arms.items import ItemJob, JobMember
 from explore_cluster.kinds.arms.records import Record, UnitEntry
-from explore_cluster.kinds.arms.state import EpochSummary, ReplicateState
+from explore_cluster.kinds.arms.sightings import sightings_for_head
+from explore_cluster.kinds.arms.state import EpochHead, ReplicateState
 from explore_cluster.kinds.arms.variants import SpecChoice
 from explore_cluster.runs.storage.directory import RunDirectory
 from explore_cluster.runs.storage.history import History
@@ -13,7 +15,9 @@ from explore_cluster.runs.tracks import Checkpoint, Folded, Stop
 BEGAN = 1_700_000_000_000
 
 
-def entry(novel=0, *, family="f", node="n", at=0, seconds=1, error=None, spec=None, **fields):
+def entry(
+    novel=0, *, family="f", node="n", at=0, seconds=1, error=None, spec=None, item=None, **fields
+):
     """A unit that began `at` seconds into the run."""
     fields = {"item_id": "i", "raw_value": novel + 1, "duration_minutes": seconds / 60} | fields
     if error is not None:
@@ -23,16 +27,21 @@ def entry(novel=0, *, family="f", node="n", at=0, seconds=1, error=None, spec=No
         family=family, novel_value=novel, is_variant=bool(spec), variant_spec_id=spec, **fields
     )
     began = BEGAN + round(at * 1000)
-    return UnitEntry(records=[record], node=node, attempt=1, began=began, seconds=seconds)
+    job = item and ItemJob("a", "arms/a/0", 1, [JobMember(item, 7)]).encoded()
+    return UnitEntry(records=[record], node=node, attempt=1, began=began, seconds=seconds, job=job)
 
 
 class StoredRun:
     """`arms` maps each key to its options. By default an arm has ten minutes."""
 
+    has_sightings = True
+    """If not, its epochs are as the first release wrote them."""
+
     def __init__(self, path, arms, *, status="passed", error=None, reason=None, **fields):
         self.path, self.directory = path, RunDirectory(path)
         arms = {key: {"budget_minutes": 10} | options for key, options in arms.items()}
         experiment = ArmsExperiment(adapter="a:A", arms=arms, **fields)
+        self.objective = experiment.objective
         written, code = experiment.model_dump(mode="json"), _no_code()
         manifest = Manifest(
             run_id="stored",
@@ -59,7 +68,11 @@ class StoredRun:
             state.totals.add(entries, 0, epoch)
             state.worker_minutes = 2 * epoch
             specs = {e.records[0].variant_spec_id: e.records[0].family for e in entries}
-            summary = EpochSummary(
+            state.totals.rank(entries, epoch, self.objective)
+            summary = EpochHead(
+                sightings=sightings_for_head(self.directory, entries)
+                if self.has_sightings
+                else None,
                 point=state.totals.point(epoch, epoch, state.worker_minutes),
                 variants=[SpecChoice(spec_id=s, family=f, gain=1) for s, f in specs.items() if s],
                 warnings=list(warnings),

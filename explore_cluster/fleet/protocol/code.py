@@ -25,6 +25,8 @@ from explore_cluster.fleet.protocol.units import Software
 
 MAX_FILES = 10_000
 MAX_MIB = 256
+PICKLED_PREFIX = "main__"
+"""It starts the name of a module that holds a plug-in from a script or a notebook."""
 _OURS = ("explore_cluster", "explore_workers")
 
 
@@ -76,6 +78,11 @@ def gather(
         for path in _matches(folder, pattern):
             bundle.add(path, folder, module=False)
     return bundle
+
+
+def hashes_of(code: Code) -> dict[str, str]:
+    """Of each file, and of each installed package that is a plug-in."""
+    return code.installed | {path: facts.sha256 for path, facts in code.files.items()}
 
 
 def unmet_requirements(requirements: Sequence[str]) -> str | None:
@@ -147,19 +154,29 @@ def _add_plugin(bundle: Bundle, top: str) -> None:
             f"there is no module {top} in {bundle.folder}, and none is installed; "
             f"put {top}.py there or correct the name{hint}"
         )
-    root = _location(spec).parent
-    installed = root.name in ("site-packages", "dist-packages") or top in sys.stdlib_module_names
+    installed = _is_installed(spec) or top in sys.stdlib_module_names
     if top in _OURS or (installed and not beside):
         bundle.code.installed[top] = installed_digest(top) or ""
         return
     pending, seen = [spec], {top, *_OURS, *sys.stdlib_module_names}
     while pending:
-        for path in _sources(pending.pop()):
+        root = _location(spec := pending.pop()).parent
+        for path in _sources(spec):
             bundle.add(path, root, module=True)
             for name in _imported(bundle.contents[path.relative_to(root).as_posix()]) - seen:
                 seen.add(name)
                 if neighbour := _find_in(root, name):
                     pending.append(neighbour)
+                elif spec.name.startswith(PICKLED_PREFIX):  # Its neighbours are its script's.
+                    pending += filter(_is_users_own, filter(None, [_find_installed(name)]))
+
+
+def _is_installed(spec: ModuleSpec) -> bool:
+    return _location(spec).parent.name in ("site-packages", "dist-packages")
+
+
+def _is_users_own(spec: ModuleSpec) -> bool:
+    return not _is_installed(spec) and any(_sources(spec))
 
 
 def _find_in(folder: Path, top: str) -> ModuleSpec | None:

@@ -1,22 +1,20 @@
 """The coordinator's side of an adapter."""
 
-import contextlib
 import copy
 import inspect
-from collections.abc import Callable, Iterable, Mapping, Sized
+from collections.abc import Iterable, Mapping, Sized
 from typing import Any
 
 from explore_cluster.base.errors import InputError, describe
-from explore_cluster.base.inputs import suggest
 from explore_cluster.base.methods import Method
 from explore_cluster.base.plain import Malformed, kind_of
-from explore_cluster.base.plugins import PinnedModules, load_plugin
+from explore_cluster.base.plugins import PinnedModules
 from explore_cluster.fleet.protocol.built_ins import built_ins
-from explore_cluster.fleet.protocol.code import Bundle
 from explore_cluster.fleet.protocol.data import data_keyword
 from explore_cluster.fleet.protocol.handlers import trace_of
 from explore_cluster.kinds.arms.experiment import MAX_UNITS_AN_EPOCH, ArmsExperiment, Policy
 from explore_cluster.kinds.arms.items import GROUP_METHODS, Fields, Item
+from explore_cluster.kinds.arms.loading import find_plugin, place_of, unknown_option
 from explore_cluster.runs.tracks import RunFailure
 
 MAX_LISTED_MIB = 1024
@@ -25,12 +23,11 @@ _ITEM_CONTEXT = ("run_root", "arm", "epoch", "branch_id", "seed", "fence", "mode
 
 
 class Adapter:
-    def __init__(self, experiment: ArmsExperiment, bundle: Bundle) -> None:
-        """Import and make the adapter, or raise `InputError`."""
-        self._name = experiment.adapter
-        self._modules = PinnedModules(bundle.folder, bundle.origins, bundle.contents)
+    def __init__(self, experiment: ArmsExperiment, arm_key: str, modules: PinnedModules) -> None:
+        """Import the adapter and make it with an arm's options, or raise `InputError`."""
+        self._name, self._modules = experiment.adapter, modules
         with self._modules.active():
-            self._own = self._make(self._find(), copy.deepcopy(experiment.adapter_options))
+            self._own = self._make(experiment, arm_key)
             if self._name in built_ins().plugins:  # A mistake in its files is bad input.
                 self._own.list_seed_items()
         present = [name for name in GROUP_METHODS if self.has(name)]
@@ -41,7 +38,8 @@ class Adapter:
         if missing := [name for name in GROUP_METHODS if present and name not in present]:
             has, lacks = " and ".join(present), " and ".join(missing)
             raise self._bad(f"it has {has} but not {lacks}; episode groups need all three")
-        self._require("list_seed_items", 0, ("epoch", "seed", *data_keyword()))
+        if self.has("list_seed_items"):
+            self._require("list_seed_items", 0, ("epoch", "seed", *data_keyword()))
         if self.grouped:
             for name, arguments in zip(GROUP_METHODS, (2, 2, 1), strict=True):
                 self._require(
@@ -54,6 +52,8 @@ class Adapter:
         return callable(getattr(self._own, method, None))
 
     def list_seeds(self, epoch: int, seed: int) -> list[Item]:
+        if not self.has("list_seed_items"):
+            return []
         where = f"{self._name}.list_seed_items in epoch {epoch}"
         try:
             with self._modules.active():
@@ -73,34 +73,21 @@ class Adapter:
             raise TypeError(f"compile_variant returned {kind_of(item)}, and an item is a dict")
         return item
 
-    def _find(self) -> Any:
-        module, _, attribute = self._name.partition(":")
+    def _make(self, experiment: ArmsExperiment, arm_key: str) -> Any:
         try:
-            return load_plugin(self._name)
-        except (Exception, SystemExit) as error:
-            if module.endswith(".py") and getattr(error, "name", None) == module:
-                raise self._bad(f'leave out ".py": write "{module[:-3]}:{attribute}"') from None
-            owner = getattr(error, "obj", None)
-            if (
-                getattr(owner, "__name__", None) == module
-                and getattr(error, "name", "") == attribute
-            ):
-                classes = [n for n, each in vars(owner).items() if inspect.isclass(each)]
-                raise self._bad(
-                    f"{module} has no {attribute}; {suggest(attribute, classes)}"
-                ) from None
-            raise self._bad(
-                f"importing it raised {describe(error)}{_place(error)}; mend that"
-            ) from None
-
-    def _make(self, factory: Callable[..., object], options: Fields) -> Any:
+            factory = find_plugin(self._name)
+        except InputError as error:
+            raise self._bad(str(error)) from None
+        own = experiment.arms[arm_key].adapter_options
+        options = copy.deepcopy(experiment.adapter_options | own)
         try:
             return factory(**options)
         except (Exception, SystemExit) as error:
-            if unknown := _unknown_option(factory, options):
-                raise InputError(unknown) from None
+            if unknown := unknown_option(factory, options):
+                table = f"arms.{arm_key}." if unknown[0] in own else ""
+                raise InputError("{}adapter_options.{}: {}".format(table, *unknown)) from None
             raise self._bad(
-                f"calling it raised {describe(error)}{_place(error)}; check adapter_options"
+                f"calling it raised {describe(error)}{place_of(error)}; check adapter_options"
             ) from None
 
     def _require(self, method: str, arguments: int, context: Iterable[str]) -> None:
@@ -119,15 +106,6 @@ class Adapter:
 
     def _bad(self, what: str) -> InputError:
         return InputError(f"adapter {self._name}: {what}")
-
-
-def _unknown_option(factory: Callable[..., object], options: Fields) -> str | None:
-    with contextlib.suppress(TypeError, ValueError):  # It has no signature.
-        taken = inspect.signature(factory).parameters
-        if all(each.kind is not each.VAR_KEYWORD for each in taken.values()):
-            for name in (name for name in options if name not in taken):
-                return f"adapter_options.{name}: unknown option; {suggest(name, taken)}"
-    return None
 
 
 def _read_seeds(listed: object) -> list[Item]:
@@ -149,21 +127,3 @@ def _read_seeds(listed: object) -> list[Item]:
                 "put large data in files, and name them in the items"
             )
     return seeds
-
-
-def _place(error: BaseException) -> str:
-    """Where in the user's code an error was raised."""
-    last = error.__traceback__
-    while last and last.tb_next:
-        last = last.tb_next
-    module = last.tb_frame.f_globals.get("__name__", "") if last else "importlib"
-    if last is None or module.startswith(
-        (
-            "explore_cluster.kinds.arms",
-            "explore_cluster.fleet",
-            "explore_cluster.base.methods",
-            "importlib",
-        )
-    ):
-        return ""
-    return f" ({last.tb_frame.f_code.co_filename}, line {last.tb_lineno})"

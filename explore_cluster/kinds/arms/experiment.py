@@ -1,15 +1,16 @@
 """The model of the experiment file for a run of arms, and which fields a resume may change."""
 
 import unicodedata
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import AfterValidator, Field, JsonValue
+from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, TypeAdapter, model_validator
 
 from explore_cluster.base.files import as_file_name
-from explore_cluster.base.inputs import Options
+from explore_cluster.base.inputs import Options, suggest
 from explore_cluster.crews.options import CrewOptions
 from explore_cluster.fleet.protocol.units import PluginName
-from explore_cluster.kinds.arms.items import MAX_TIMEOUT_SECONDS
+from explore_cluster.kinds.arms.items import MAX_TIMEOUT_SECONDS, AdapterSettings
+from explore_cluster.kinds.arms.objective import Objective
 from explore_cluster.models.table import FREE_FIELDS, Tables
 from explore_cluster.runs.caps import Caps, cap_fields
 from explore_cluster.runs.execution import ExecutionOptions
@@ -19,6 +20,8 @@ MAX_UNITS_AN_EPOCH = 1_000_000
 _MAX_MINUTES = 10 * 365 * 1440
 
 Policy = Literal["record", "fatal"]
+_BuiltInPlanner = Literal["sweep", "router", "adaptive"]
+Metric = Literal["endpoint", "area", "objective"]
 
 
 def _check_name(name: str) -> str:
@@ -29,9 +32,30 @@ def _check_name(name: str) -> str:
     return name
 
 
+def _check_planner(given: object) -> object:
+    if given in (names := get_args(_BuiltInPlanner)):
+        return given
+    if not isinstance(given, str) or ":" not in given:
+        hint = suggest(str(given), names)
+        raise ValueError(f'{given!r:.60} is neither built in nor a "module:attr"; {hint}')
+    return TypeAdapter(PluginName).validate_python(given)
+
+
 class Arm(Options):
-    planner: Literal["sweep", "router", "adaptive"] = "sweep"
-    """How each epoch is planned."""
+    planner: Annotated[
+        _BuiltInPlanner | Annotated[str, Field(pattern=":")], BeforeValidator(_check_planner)
+    ] = "sweep"
+    """How each epoch is planned: by a built-in planner, or by your class, as `module:attr`."""
+
+    planner_options: dict[str, JsonValue] = {}
+    """Keywords for your planner's class."""
+
+    planner_timeout_seconds: float | None = Field(default=None, gt=0, le=MAX_TIMEOUT_SECONDS)
+    """The run fails if one call of your planner takes longer. If not set, `item_timeout_seconds`
+    or 60, whichever is more."""
+
+    adapter_options: dict[str, JsonValue] = {}
+    """Keywords for this arm's adapter. Each replaces the experiment's of that name."""
 
     budget_minutes: float = Field(gt=0, le=_MAX_MINUTES)
     """Active minutes for each replicate."""
@@ -57,8 +81,8 @@ class Arm(Options):
     """The most specs that one epoch takes from the catalog."""
 
     epoch_size: int | None = Field(default=None, ge=1, le=MAX_UNITS_AN_EPOCH)
-    """Units in an `adaptive` epoch. Too low leaves slots idle, and too high learns slowly. If not
-    set, the number of seeds, so that an epoch costs what a sweep's does."""
+    """Units in an epoch of `adaptive` or of your planner. Too low leaves slots idle, and too high
+    learns slowly. If not set, the number of seeds, as in a sweep, or 16 if there are none."""
 
     archive_size: int = Field(default=256, ge=0, le=10_000)
     """The most follow-ups that `adaptive` keeps. Every checkpoint holds them all."""
@@ -73,7 +97,7 @@ class Arm(Options):
     """How many epochs the duration guard looks back over."""
 
     saturation_epochs: int | None = Field(default=None, ge=1)
-    """Stop after this many epochs in a row without novelty."""
+    """Stop after this many epochs in a row with no novelty and no better objective."""
 
     persistent_failure_epochs: int = Field(default=5, ge=1)
     """Fail the run after this many epochs in a row of nothing but errors."""
@@ -116,8 +140,12 @@ class ArmsExperiment(ExecutionOptions):
     confirmatory: bool = False
     """Refuse a crew that is chosen by a model whose weights cannot be pinned."""
 
-    winner_by: Literal["endpoint", "area"] = "endpoint"
-    """Judge arms on their final novelty, or on the area under its curve."""
+    objective: Objective | None = None
+    """A number in the records, which arms try to lower or raise."""
+
+    winner_by: Metric = "endpoint"
+    """Judge arms on their final novelty, on the area under its curve, or on their best objective.
+    With an `[objective]`, that is the default."""
 
     coverage_denominator: int | None = Field(default=None, ge=1)
     """How many families there are to cover, for reports."""
@@ -133,10 +161,28 @@ class ArmsExperiment(ExecutionOptions):
     )
     """The strategies to compare, by name."""
 
+    @model_validator(mode="before")
+    @classmethod
+    def _judge_by_objective(cls, fields: Any) -> Any:
+        has_one = isinstance(fields, dict) and fields.get("objective") is not None
+        return {"winner_by": "objective", **fields} if has_one else fields
+
+    @model_validator(mode="after")
+    def _check_objective(self) -> Self:
+        if self.winner_by == "objective" and self.objective is None:
+            raise ValueError(
+                'winner_by = "objective" needs an [objective], with a field and a goal'
+            )
+        return self
+
     @property
     def longest_minutes(self) -> float:
         budgets = [arm.budget_minutes for arm in self.arms.values()]
         return self.replicates * (max(budgets) if self.arms_together else sum(budgets))
+
+    def adapter_settings(self) -> AdapterSettings:
+        by_arm = {key: arm.adapter_options for key, arm in self.arms.items()}
+        return AdapterSettings(shared=self.adapter_options, by_arm=by_arm)
 
     @property
     def crews(self) -> dict[str, CrewOptions]:
@@ -154,6 +200,7 @@ RESUME_POLICY = ResumePolicy(
     free=(
         "arms.*.worker_count",
         "arms.*.stagger_seconds",
+        "arms.*.planner_timeout_seconds",
         "arms.*.persistent_failure_epochs",
         "arms.*.crew.timeout_seconds",
         "item_timeout_seconds",

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
-from pydantic import JsonValue, TypeAdapter, ValidationError
+from pydantic import BaseModel, JsonValue, TypeAdapter, ValidationError
 from pydantic_core import to_json
 
 from explore_cluster.base.inputs import problems
@@ -96,8 +96,18 @@ class ItemJob:
     """The id of the episode group, whose seed is the first member."""
     policy: Literal["record", "fatal"] = "record"
 
+    def encoded(self) -> str:
+        return JOB.serializer.to_json(self, exclude_defaults=True).decode()
+
 
 JOB = TypeAdapter(ItemJob)
+
+
+class AdapterSettings(BaseModel):
+    """The options with which a runner makes the adapter of each arm."""
+
+    shared: Fields
+    by_arm: dict[str, Fields]
 
 
 def text_of(value: JsonValue) -> str:

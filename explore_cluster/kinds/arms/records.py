@@ -102,6 +102,14 @@ class UnitEntry(BaseModel):
     traceback: str | None = None
     output: str | None = None
     """The end of what the unit printed, if `keep_output` keeps it."""
+    job: str | None = None
+    """The unit's payload, which has its items and their seeds. Read it with `origins.job_of`."""
+    item_files: list[str] | None = None
+    """If the items are large, the hashes of the files that hold them in the job's place."""
+    refused_item: Fields | None = None
+    """What could be read of an item that became no unit."""
+    owned_keys: list[str] | None = None
+    """Those of the unit's keys that a node owned, which usually stand for a device."""
 
 
 def warnings_of(entries: Iterable[UnitEntry]) -> list[str]:

@@ -27,8 +27,13 @@ def only_errors(entries: Sequence[UnitEntry]) -> list[Record]:
 
 
 def note_epoch(
-    state: ReplicateState, arm: Arm, entries: Sequence[UnitEntry], seconds: float
+    state: ReplicateState,
+    arm: Arm,
+    entries: Sequence[UnitEntry],
+    seconds: float,
+    improved: bool = False,
 ) -> None:
+    """`improved` says whether the epoch bettered the objective."""
     records = [record for entry in entries for record in entry.records]
     ran = [record for record in records if record.execution_status != "skipped"]
     state.cut_short = len(ran) < len(records)
@@ -42,7 +47,7 @@ def note_epoch(
         if error := errors[-1].adapter_error:
             state.last_error = f"{error.type}: {error.message}"
     elif ran:
-        found = any(record.novel_value > 0 for record in ran)
+        found = improved or any(record.novel_value > 0 for record in ran)
         state.barren_epochs = 0 if found else state.barren_epochs + 1
         state.failing_epochs, state.failing_records = 0, 0
         state.last_error = state.before_failures = None

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from pydantic import BaseModel
 
+from explore_cluster.kinds.arms.objective import Objective
 from explore_cluster.kinds.arms.records import Record, UnitEntry
 
 _PLACES = 9  # So that weights of 0.1 and 0.2 come to 0.3.
@@ -63,6 +64,17 @@ class NodeTotals:
     busy_minutes: float = 0
 
 
+@dataclass(slots=True)
+class Best:
+    """The best value of the objective so far, and the first record that had it."""
+
+    value: float
+    epoch: int
+    position: int
+    number: int
+    """Among its unit's records."""
+
+
 class CurvePoint(BaseModel):
     epoch: int
     elapsed_minutes: float
@@ -74,6 +86,7 @@ class CurvePoint(BaseModel):
     error_count_cum: int
     requested_worker_minutes: float
     execution_metrics: ExecutionMetrics
+    best_objective: float | None = None
 
 
 @dataclass(slots=True)
@@ -90,6 +103,8 @@ class Totals:
     execution_metrics: ExecutionMetrics = field(default_factory=ExecutionMetrics)
     families: dict[str, FamilyTotals] = field(default_factory=dict)
     nodes: dict[str, NodeTotals] = field(default_factory=dict)
+    best: Best | None = None
+    missing_objective_count: int = 0
 
     @property
     def coverage_count(self) -> int:
@@ -108,6 +123,22 @@ class Totals:
         for family in self.families.values():
             _round_values(family)
 
+    def rank(self, entries: Iterable[UnitEntry], epoch: int, objective: Objective | None) -> bool:
+        """Look for a better value of the objective in an epoch. Returns whether there was one."""
+        if objective is None:
+            return False
+        before = self.best
+        for position, entry in enumerate(entries):
+            for number, record in enumerate(entry.records):
+                if record.execution_status == "skipped":
+                    continue
+                if (value := objective.value_of(record)) is None:
+                    is_item = record.failed or record.record_kind != "shared_prefix"
+                    self.missing_objective_count += is_item
+                elif self.best is None or objective.sign * (value - self.best.value) > 0:
+                    self.best = Best(value, epoch, position, number)
+        return self.best is not before
+
     def point(self, epoch: int, minute: float, worker_minutes: float) -> CurvePoint:
         return CurvePoint(
             epoch=epoch,
@@ -120,6 +151,7 @@ class Totals:
             error_count_cum=self.error_count,
             requested_worker_minutes=worker_minutes,
             execution_metrics=replace(self.execution_metrics),
+            best_objective=self.best.value if self.best else None,
         )
 
     def _add_record(self, record: Record, minute: float) -> None:

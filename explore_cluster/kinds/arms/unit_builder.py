@@ -1,7 +1,8 @@
 """From drafts to the units of a plan, and from the units' results back to entries."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 from pydantic import ValidationError
 
@@ -44,6 +45,11 @@ class UnitBuilder:
         repeats: Counter[str] = Counter()
         return [self._unit(epoch, draft, repeats) for draft in drafts if draft.refusal is None]
 
+    def again(self, job: ItemJob) -> Unit:
+        """A unit for an earlier job, with the same items, seeds and `epoch`."""
+        draft = UnitDraft([Item.read(member.item) for member in job.members])
+        return replace(self._unit(job.epoch, draft, Counter()), payload=job.encoded())
+
     def _unit(self, epoch: int, draft: UnitDraft, repeats: Counter[str]) -> Unit:
         experiment, first = self._experiment, draft.members[0]
         group = self._group_id(epoch, first.identity.item_id, repeats) if self._grouped else None
@@ -60,7 +66,7 @@ class UnitBuilder:
         job = ItemJob(self._arm, self._folder, epoch, members, group, self._policy)
         return Unit(
             label=label_of(first.identity.item_id),
-            payload=JOB.serializer.to_json(job, exclude_defaults=True).decode(),
+            payload=job.encoded(),
             queue=first.queue,
             keys=sorted(keys),
             timeout=min(timeout, MAX_TIMEOUT_SECONDS),
@@ -86,10 +92,12 @@ class UnitBuilder:
         return [private_key(self._scope, f"family {item.identity.family}"[:MAX_NAME])]
 
 
-def entries_of(epoch_results: EpochResults, notes: EpochNotes) -> list[UnitEntry]:
-    """An epoch's entries in fold order."""
+def entries_of(
+    epoch_results: EpochResults, notes: EpochNotes, owned: Collection[str]
+) -> list[UnitEntry]:
+    """An epoch's entries in fold order. `owned` are the keys that nodes own."""
     entries = [
-        _entry(unit, epoch_results.results.get(n))
+        entry_of(unit, epoch_results.results.get(n), owned)
         for n, unit in enumerate(epoch_results.plan.units)
     ]
     for place, entry in notes.refused:
@@ -97,9 +105,9 @@ def entries_of(epoch_results: EpochResults, notes: EpochNotes) -> list[UnitEntry
     return entries
 
 
-def _entry(unit: Unit, result: Result | None) -> UnitEntry:
+def entry_of(unit: Unit, result: Result | None, owned: Collection[str]) -> UnitEntry:
     if result is None:
-        return UnitEntry(records=Record.skipped(JOB.validate_json(unit.payload)))
+        return UnitEntry(records=Record.skipped(JOB.validate_json(unit.payload)), job=unit.payload)
     return UnitEntry(
         records=_records(result) or [_failure(JOB.validate_json(unit.payload), result)],
         node=result.node,
@@ -109,6 +117,8 @@ def _entry(unit: Unit, result: Result | None) -> UnitEntry:
         setbacks=result.setbacks,
         traceback=result.trace,
         output=result.output,
+        job=unit.payload,
+        owned_keys=[key for key in unit.keys if key in owned] or None,
     )
 
 

@@ -6,7 +6,7 @@ order, and last the SHA-256 of all the lines above.
 
 import hashlib
 import os
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from pathlib import Path
 from typing import Generic, TypeVar
 
@@ -132,13 +132,24 @@ class History:
 
     def entries(self, epoch: int, model: type[Entry]) -> Iterator[Entry]:
         """An epoch's entries. The file's own hash is checked before the first is given."""
+        with reading(self.epoch_path(epoch)):
+            yield from map(model.model_validate_json, self._entry_lines(epoch))
+
+    def entries_at(
+        self, epoch: int, positions: Container[int], model: type[Entry]
+    ) -> dict[int, Entry]:
+        """Only some of them, by position. The others are not parsed."""
+        with reading(self.epoch_path(epoch)):
+            lines = enumerate(self._entry_lines(epoch))
+            return {n: model.model_validate_json(line) for n, line in lines if n in positions}
+
+    def _entry_lines(self, epoch: int) -> Iterator[bytes]:
         self._sealed_digest(epoch)
-        path = self.epoch_path(epoch)
-        with reading(path), path.open("rb") as file:
+        with self.epoch_path(epoch).open("rb") as file:
             next(file)
             line = next(file)
             for following in file:
-                yield model.model_validate_json(line)
+                yield line
                 line = following
 
     def _header(self, epoch: int, model: type[_Header[Summary]]) -> _Header[Summary]:

@@ -2,11 +2,13 @@
 
 import hashlib
 import json
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Literal
 
 from pydantic import BaseModel, JsonValue
 
+from explore_cluster.base.text import shortened
 from explore_cluster.fleet.protocol.program import Code, RunId
 from explore_cluster.runs.caps import ArmSpend, Spend
 from explore_cluster.runs.registry import KindName
@@ -41,6 +43,11 @@ class Growth(BaseModel):
     before: JsonValue
     after: JsonValue
 
+    def __str__(self) -> str:
+        if self.before is None or self.after is None:
+            return f"{self.field} was {'added' if self.before is None else 'removed'}"
+        return f"{self.field} went from {json.dumps(self.before)} to {json.dumps(self.after)}"
+
 
 class Extension(BaseModel):
     """One launch that gave a stored run more to do."""
@@ -51,6 +58,9 @@ class Extension(BaseModel):
     changes: list[Growth]
     requests: list[str] = []
     """The options of the command that asked for work, such as `--retry-failed`."""
+
+    def __str__(self) -> str:
+        return shortened("; ".join([*map(str, self.changes), *self.requests]), 400)
 
 
 class Manifest(BaseModel):
@@ -82,15 +92,24 @@ class Manifest(BaseModel):
     """For each server, a hash of its command and its files."""
     code: Code
     code_sha256: str
+    coordinator_code: dict[str, str] = {}
+    """The hashes of the files of plug-ins that no node runs, such as planners."""
     code_changes: list[CodeChange] = []
     extensions: list[Extension] = []
+    folder: str | None = None
+    """Where the experiment's file was, at the latest launch."""
+
+    def changed_files(self, code: Code, coordinator_code: Mapping[str, str]) -> list[str]:
+        """Those that differ from the run's. A file that only a new planner needs is no change."""
+        own = (n for n, known in self.coordinator_code.items() if coordinator_code.get(n) != known)
+        return sorted({*self.code.differences(code), *own})
 
     def extension_caveat(self) -> str:
         """A sentence, after a space, that ends a verdict if the run grew after it had passed."""
         times = sum(each.had_passed for each in self.extensions)
         return (
             f" The run was extended {'once' if times == 1 else f'{times} times'} after it had "
-            "passed, so a false winner is likelier than in a run of this size from the start."
+            "passed, which makes a false winner likelier."
             if times
             else ""
         )

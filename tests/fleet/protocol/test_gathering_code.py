@@ -54,17 +54,17 @@ def test_files_past_the_limit_are_refused(folder):
     with (folder / "huge").open("wb") as file:
         file.truncate(MAX_MIB * 2**20)
 
-    with pytest.raises(InputError, match="put large data on the nodes"):
+    with pytest.raises(InputError, match=r"name large data in \[data\]"):
         code_of(folder, "huge")
 
 
 def test_a_requirement_is_unmet_if_it_applies_here_and_is_absent_or_of_another_version():
     wanted = ["PyTest>=1", "pytest<1", "no-such-thing", "absent; python_version < '3'"]
 
-    assert unmet_requirements(wanted) == [
-        f"pytest<1 (has {pytest.__version__})",
-        "no-such-thing (not installed)",
-    ]
+    assert unmet_requirements(wanted) == (
+        f"pytest<1 (has {pytest.__version__}), no-such-thing (not installed); "
+        "run: pip install 'pytest<1' no-such-thing"
+    )
 
 
 def test_an_included_folder_brings_its_linked_subfolders_but_follows_no_loop(tmp_path):

@@ -4,6 +4,7 @@ import functools
 import importlib
 import json
 import os
+from collections.abc import Callable
 from pathlib import Path
 
 from explore_cluster.base.files import inside
@@ -13,7 +14,7 @@ from explore_cluster.fleet.protocol import sandboxing
 from explore_cluster.fleet.protocol.data import data_keyword
 from explore_cluster.fleet.protocol.handlers import Attempt, HandlerContext
 from explore_cluster.fleet.protocol.units import AttemptOutcome
-from explore_cluster.kinds.arms.items import JOB, Identity
+from explore_cluster.kinds.arms.items import JOB, AdapterSettings, Identity
 from explore_cluster.kinds.arms.records import RECORDS, Record
 from explore_cluster.models.client import Models
 from explore_cluster.models.metering import tables_of
@@ -26,8 +27,17 @@ _MAX_UNIT_MIB = 32
 
 class AdapterHandler:
     def __init__(self, context: HandlerContext) -> None:
-        adapter = context.plugin("adapter")(**json.loads(context.program.settings))
-        self._method = functools.cache(lambda name: Method(getattr(adapter, name)))
+        settings = AdapterSettings.model_validate_json(context.program.settings)
+
+        @functools.cache  # Arms with the same options share an adapter.
+        def methods_with(options: str) -> Callable[[str], Method]:
+            adapter = context.plugin("adapter")(**json.loads(options))
+            return functools.cache(lambda name: Method(getattr(adapter, name)))
+
+        self._methods = {
+            arm: methods_with(json.dumps(settings.shared | own))
+            for arm, own in settings.by_arm.items()
+        }
         self._context, self._roots = context, dict[str, Path]()
         self._unsandboxed, self._data = sandboxing.is_turned_off(), data_keyword()
         self._tables = tables_of(context.program)
@@ -49,7 +59,9 @@ class AdapterHandler:
             "models": models,
             **self._data,
         }
-        calls = AdapterCalls(self._method, job, attempt, keywords, sent=self._context.sent)
+        calls = AdapterCalls(
+            self._methods[job.arm], job, attempt, keywords, sent=self._context.sent
+        )
         records = calls.execute(job.members[0]) if job.group is None else EpisodeGroup(calls).run()
         for record in records if self._unsandboxed else ():
             record.private["unsandboxed"] = True

@@ -17,7 +17,7 @@ class ShownArm:
     key: str
     color: str
     summary: ArmComparison
-    judged: Estimate
+    judged: Estimate | None
     replicates: list[ArmResult]
     """Those that the summary counts."""
 
@@ -43,7 +43,7 @@ def shown_arms(result: ArmsResult) -> list[ShownArm]:
     """The arms that have results, best first. As many of the best as there are colours get one."""
     comparison = result.comparison
     judged = {arm.arm_key: getattr(arm, comparison.metric) for arm in comparison.arms}
-    ranked = sorted(comparison.arms, key=lambda arm: -judged[arm.arm_key].iqm)
+    ranked = comparison.ranked()
     best = {arm.arm_key for arm in ranked[: len(PALETTE)]}
     # In the file's order, so that an arm keeps its colour from one run to the next.
     colors = dict(zip((key for key in judged if key in best), PALETTE, strict=False))

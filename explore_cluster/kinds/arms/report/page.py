@@ -8,10 +8,11 @@ from explore_cluster.base.text import count, duration, shortened
 from explore_cluster.crews.log import read_crew_log
 from explore_cluster.kinds.arms.report import plots, tables
 from explore_cluster.kinds.arms.report.arms import ShownArm, shown_arms
-from explore_cluster.kinds.arms.report.comparison import MEASURES
 from explore_cluster.kinds.arms.report.crews import crew_parts
-from explore_cluster.kinds.arms.report.replicates import experiment_of
-from explore_cluster.kinds.arms.report.result import ArmsResult
+from explore_cluster.kinds.arms.report.findings import FindingIndex
+from explore_cluster.kinds.arms.report.findings_section import finding_parts, record_blocks
+from explore_cluster.kinds.arms.report.replicates import experiment_of, stored_replicates
+from explore_cluster.kinds.arms.report.result import ArmsResult, best_replicates, missing_values
 from explore_cluster.kinds.arms.report.tally import RecordTally
 from explore_cluster.reports.html.page import (
     Page,
@@ -60,15 +61,24 @@ def _sections(
     errors = [tables.errors(tally)] if tally.errors else []
     ran = any(arm.summary.nodes for arm in arms)
     nodes = [tables.nodes(arms), tables.nodes_by_arm(arms)] if ran else []
-    curves = [plots.novelty_by_time(plotted, seed), plots.novelty_by_units(plotted, seed)]
+    nodes += [tables.software(result.nodes)] if result.nodes else []
+    curves = [plot(plotted, plots.NOVELTY, seed) for plot in (plots.by_time, plots.by_units)]
+    index = FindingIndex(directory, stored_replicates(directory, directory.read_manifest()))
+    findings, novel = list(finding_parts(index, plotted)), result.comparison.has_novelty()
     finds = list(tally.finds.parts(directory, [arm.key for arm in plotted]))
     return [
-        _section("Novelty", curves if ran else [], "No unit has run."),
+        *([Section("Findings", findings)] if findings else []),
+        *_objective(result, plotted, seed),
+        *([_section("Novelty", curves if ran else [], "No unit has run.")] if novel else []),
         *([Section("Finds", finds)] if finds else []),
         Section("Comparison", list(_comparison(result, by_key, plotted))),
         *spend_sections(result.spend, result.comparison.novelty_per_usd()),
-        _section("Families", _families(plotted), "No family has a record."),
-        _section("Variants", variants, "No arm took a spec from a catalog."),
+        *([_section("Families", _families(plotted), "No family has a record.")] if novel else []),
+        *(
+            [_section("Variants", variants, "No arm took a spec from a catalog.")]
+            if novel or variants
+            else []
+        ),
         _section("Errors", errors, "No record is an error."),
         _section("Warnings", _warnings(result), "There were none."),
         _section("Nodes", nodes, "No unit has run."),
@@ -80,16 +90,29 @@ def _section(title: str, parts: Sequence[Part], if_empty: str) -> Section:
     return Section(title, parts or [Paragraph(if_empty)])
 
 
+def _objective(result: ArmsResult, plotted: list[ShownArm], seed: int) -> Iterator[Section]:
+    if (objective := result.comparison.objective) is None:
+        return
+    series, ranked = plots.best_so_far(objective), best_replicates(result)
+    parts: list[Part] = [Paragraph(text, "warning") for text in missing_values(result)]
+    if any(arm.summary.objective for arm in plotted):
+        parts += [plots.by_time(plotted, series, seed), plots.by_units(plotted, series, seed)]
+    for arm in plotted:
+        for best in [each for each in ranked if each.arm_key == arm.key][:1]:
+            parts += record_blocks(f"The best record of {arm.key}", best.best_record or {})
+    yield _section("Objective", parts, "No unit has run.")
+
+
 def _comparison(
     result: ArmsResult, arms: dict[str, ShownArm], plotted: list[ShownArm]
 ) -> Iterator[Part]:
     comparison = result.comparison
     yield tables.measures(list(arms.values()), comparison)
     if any(len(arm.replicates) > 1 for arm in plotted):
-        yield plots.replicate_spread(plotted, MEASURES[comparison.metric], comparison.metric)
+        yield plots.replicate_spread(plotted, comparison.measure, comparison.metric)
     if comparison.pairs:
         yield tables.pairs(arms, comparison)
-    yield tables.replicates(arms, result.arms)
+    yield tables.replicates(arms, result.arms, comparison)
 
 
 def _families(arms: list[ShownArm]) -> list[Part]:
@@ -126,6 +149,10 @@ def _notices(result: ArmsResult, arms: list[ShownArm]) -> Iterator[Paragraph]:
             else "No epoch has reached its boundary, so there is nothing to show yet."
         )
         yield Paragraph(f"The run {state}. {extent}", "warning")
+    if result.started_from:
+        yield Paragraph(f"Nothing that run {result.started_from} had seen counts as new here.")
+    for extension in result.extensions:
+        yield Paragraph(f"Extended on {extension.at:%F}: {extension}.")
     if (plotted := sum(arm.plotted for arm in arms)) < len(arms):
         yield Paragraph(
             f"Charts and families show the best {plotted} of {len(arms)} arms. "

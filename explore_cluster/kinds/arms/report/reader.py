@@ -1,13 +1,19 @@
 """Reading a run of arms."""
 
-from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Any
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
 
 from explore_cluster.base.text import count, number
 from explore_cluster.crews.log import crew_results
+from explore_cluster.kinds.arms.inheritance import STARTED_FROM
 from explore_cluster.kinds.arms.items import JOB, Identity
+from explore_cluster.kinds.arms.origins import UnitId, exported, with_origins
 from explore_cluster.kinds.arms.records import AdapterError, UnitEntry
+from explore_cluster.kinds.arms.report.across_runs import ComparedArms, ComparedRun, compare_arms
 from explore_cluster.kinds.arms.report.comparison import compare
+from explore_cluster.kinds.arms.report.findings import FindingIndex, Findings
 from explore_cluster.kinds.arms.report.replicates import (
     ArmResult,
     StoredReplicate,
@@ -21,20 +27,26 @@ from explore_cluster.kinds.arms.stopping import MAX_EPOCHS
 from explore_cluster.reports.drill_records import ComparedRecord, ComparedTrack, UnitSetbacks
 from explore_cluster.reports.item_history import ItemNames, PastResult, PendingWork, planned_state
 from explore_cluster.reports.readers import Reader, Rows
+from explore_cluster.reports.results import Printed
 
 if TYPE_CHECKING:
     from explore_cluster.reports.html.page import Page
+
+_MOST_FINDINGS = 100
 
 
 class PastRecord(PastResult):
     raw_value: float
     novel_value: float
     adapter_error: AdapterError | None
+    unit_id: str
 
     def outcome(self) -> str:
         if error := self.adapter_error:
-            return f"{error.type}: {error.message}"
-        return f"novelty {number(self.novel_value)} of {number(self.raw_value)}"
+            return f"{error.type}: {error.message} (unit {self.unit_id})"
+        return (
+            f"novelty {number(self.novel_value)} of {number(self.raw_value)} (unit {self.unit_id})"
+        )
 
 
 class ArmsReader(Reader):
@@ -42,6 +54,8 @@ class ArmsReader(Reader):
         *("arm_key", "replicate", "epoch", "item_id", "family", "is_variant", "variant_spec_id"),
         *("raw_value", "novel_value", "execution_status", "node", "attempt"),
     )
+
+    has_items = True
 
     def result(self) -> ArmsResult:
         manifest = self.manifest
@@ -54,13 +68,46 @@ class ArmsReader(Reader):
         comparison = compare(experiment, arms, finished=manifest.status == "passed")
         comparison.verdict += manifest.extension_caveat()
         crews = crew_results(self.directory)
+        found = self._index().summaries()
         return ArmsResult._read(
-            self.directory, self.manifest, arms=arms, comparison=comparison, crews=crews
+            *(self.directory, self.manifest),
+            arms=arms,
+            comparison=comparison,
+            crews=crews,
+            findings=found[:_MOST_FINDINGS],
+            finding_counts=Counter(each.kind for each in found),
+            started_from=manifest.traits.get(STARTED_FROM),
         )
 
     def rows(self) -> Rows:
         replicates = list(self._replicates())
-        return lambda: _rows(replicates)
+        return lambda: (
+            row for each in replicates for unit in each.units() for row in exported(*unit)
+        )
+
+    def rows_with_items(self) -> Rows:
+        replicates = list(self._replicates())
+        return lambda: (
+            row
+            for each in replicates
+            for unit in each.units()
+            for row in with_origins(self.directory, *unit)
+        )
+
+    def findings(self) -> Findings:
+        return self._index().findings()
+
+    def rerun(
+        self, unit_id: str, *, folder: Path | None, install: bool, confirm: Callable[[str], None]
+    ) -> Printed:
+        from explore_cluster.kinds.arms.rerun import rerun_unit
+
+        return rerun_unit(
+            self.directory, self.manifest, unit_id, folder=folder, install=install, confirm=confirm
+        )
+
+    def compare(self, later: Sequence[Self]) -> ComparedArms:
+        return compare_arms([each._for_comparing() for each in (self, *later)])
 
     def compared_tracks(self) -> list[ComparedTrack]:
         replicates = stored_replicates(self.directory, self.manifest)
@@ -79,13 +126,17 @@ class ArmsReader(Reader):
         return arms_page(self.directory)
 
     def past(self, item: str, names: ItemNames) -> Iterator[PastResult]:
+        named = UnitId.parse(item)
         for each in self._replicates():
-            for epoch, entry in each.entries():
+            for unit, entry in each.units():
                 for record in entry.records:
                     names.note(record.item_id)
-                    if item == record.item_id or item in (record.unexecuted_item_ids or ()):
-                        fields = dict(record) | dict(entry) | _place(each, epoch)
-                        yield PastRecord.model_validate(fields)
+                    if unit == named or item in (
+                        record.item_id,
+                        *(record.unexecuted_item_ids or ()),
+                    ):
+                        fields = dict(record) | dict(entry) | _place(each, unit.epoch)
+                        yield PastRecord.model_validate(fields | {"unit_id": str(unit)})
 
     def planned(self, item: str, names: ItemNames) -> Iterator[tuple[PendingWork, str]]:
         """The item's places in saved plans. An episode group's unit has the label of its seed."""
@@ -99,6 +150,13 @@ class ArmsReader(Reader):
                     names.note(members[0])
                     if item in members:
                         yield place, unit.label
+
+    def _index(self) -> FindingIndex:
+        return FindingIndex(self.directory, self._replicates())
+
+    def _for_comparing(self) -> ComparedRun:
+        experiment = experiment_of(self.directory, self.manifest)
+        return ComparedRun(self.manifest, experiment, self.result(), self._index().summaries())
 
     def _replicates(self) -> Iterable[StoredReplicate]:
         return stored_replicates(self.directory, self.manifest)
@@ -118,14 +176,6 @@ def _without_outages(result: ArmResult, replicate: StoredReplicate) -> ArmResult
 
 def _place(replicate: StoredReplicate, epoch: int) -> dict[str, Any]:
     return {"arm_key": replicate.arm_key, "replicate": replicate.replicate, "epoch": epoch}
-
-
-def _rows(replicates: Iterable[StoredReplicate]) -> Iterator[dict[str, Any]]:
-    for each in replicates:
-        for epoch, entry in each.entries():
-            place, ran = _place(each, epoch), {"node": entry.node, "attempt": entry.attempt}
-            for record in entry.records:
-                yield place | record.exported() | place | ran
 
 
 def _was_limited(replicate: StoredReplicate) -> bool:

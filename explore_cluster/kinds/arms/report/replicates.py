@@ -2,13 +2,21 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 from pydantic import BaseModel
 
 from explore_cluster.kinds.arms.experiment import ArmsExperiment, replicate_folder
+from explore_cluster.kinds.arms.origins import UnitId, with_origins
 from explore_cluster.kinds.arms.records import UnitEntry
 from explore_cluster.kinds.arms.state import EpochSummary, ReplicateState
-from explore_cluster.kinds.arms.totals import CurvePoint, ExecutionMetrics, FamilyTotals, NodeTotals
+from explore_cluster.kinds.arms.totals import (
+    Best,
+    CurvePoint,
+    ExecutionMetrics,
+    FamilyTotals,
+    NodeTotals,
+)
 from explore_cluster.kinds.arms.variants import SpecChoice
 from explore_cluster.runs.caps import SPEND_EXHAUSTED, ArmSpend
 from explore_cluster.runs.storage.directory import MANIFEST, RunDirectory, reading
@@ -47,6 +55,11 @@ class ArmResult(BaseModel):
     warnings: list[str]
     checkpoints: list[CurvePoint]
     spend: ArmSpend = ArmSpend()
+    best_objective: float | None = None
+    best_record: dict[str, Any] | None = None
+    """The first record with that value, and its `origin`."""
+    missing_objective_count: int = 0
+    """Records that have no finite value of the objective, errors among them."""
 
     @property
     def has_finished(self) -> bool:
@@ -71,6 +84,12 @@ class StoredReplicate:
         for epoch in range(1, self.checkpoint.epoch + 1):
             for entry in self.history.entries(epoch, UnitEntry):
                 yield epoch, entry
+
+    def units(self) -> Iterator[tuple[UnitId, UnitEntry]]:
+        """The same, with each entry's id."""
+        for epoch in range(1, self.checkpoint.epoch + 1):
+            for position, entry in enumerate(self.history.entries(epoch, UnitEntry)):
+                yield UnitId(self.arm_key, self.replicate, epoch, position), entry
 
     def result(self, experiment: ArmsExperiment, *, cancelled: bool) -> ArmResult:
         checkpoint, arm = self.checkpoint, experiment.arms[self.arm_key]
@@ -106,7 +125,15 @@ class StoredReplicate:
             warnings=list(dict.fromkeys(warning for s in summaries for warning in s.warnings)),
             checkpoints=[summary.point for summary in summaries],
             spend=self.spend,
+            best_objective=totals.best.value if totals.best else None,
+            best_record=self._record(totals.best) if totals.best else None,
+            missing_objective_count=totals.missing_objective_count,
         )
+
+    def _record(self, best: Best) -> dict[str, Any]:
+        (entry,) = self.history.entries_at(best.epoch, {best.position}, UnitEntry).values()
+        unit = UnitId(self.arm_key, self.replicate, best.epoch, best.position)
+        return list(with_origins(self.history.directory, unit, entry))[best.number]
 
 
 def experiment_of(directory: RunDirectory, manifest: Manifest) -> ArmsExperiment:

@@ -11,6 +11,7 @@ from explore_cluster.kinds.arms.report.tally import ErrorGroup, RecordTally, Var
 from explore_cluster.kinds.arms.totals import FamilyTotals
 from explore_cluster.reports.comparison import SIGNIFICANCE, Estimate, Pair
 from explore_cluster.reports.html.page import Table, TableCell, left_out
+from explore_cluster.runs.storage.nodes import NodeSoftware
 
 _MOST_ROWS = 100
 _MOST_ERRORS = 30
@@ -22,32 +23,38 @@ def measures(arms: Sequence[ShownArm], comparison: Comparison) -> Table:
         summary, won = arm.summary, arm.key == comparison.winner
         about = f"{arm.replicates[0].planner} × {summary.replicates}"
         share = summary.coverage_share
-        return [
-            TableCell(arm.key, about, color=arm.color, tone="good" if won else "plain"),
+        of_objective = [_estimate(summary.objective), TableCell.of(summary.missing_objective_count)]
+        of_novelty = [
             _estimate(summary.endpoint),
             _estimate(summary.area),
             TableCell.of(summary.raw_value),
             TableCell.of(summary.coverage_count, "" if share is None else f"{share:.0%}"),
             TableCell.of(summary.novelty_per_worker_minute),
             TableCell.of(summary.novelty_per_compute_minute),
+        ]
+        return [
+            TableCell(arm.key, about, color=arm.color, tone="good" if won else "plain"),
+            *(of_objective if objective else ()),
+            *(of_novelty if comparison.has_novelty() else ()),
             TableCell.of_errors(summary.error_count),
         ]
 
-    head = [
-        TableCell("Arm", "planner × replicates"),
-        TableCell("Final novelty", "judged" if comparison.metric == "endpoint" else ""),
-        TableCell("Area under curve", "judged" if comparison.metric == "area" else ""),
-        TableCell("Raw value"),
-        TableCell("Families covered"),
-        TableCell("Novelty per worker minute"),
-        TableCell("Novelty per compute minute"),
-        TableCell("Errors"),
-    ]
-    caption = (
-        "Interquartile means over replicates, with 95% intervals; errors are summed. Area is "
-        "novelty × minutes, up to the budget. Worker minutes are those that the arm asked for, "
-        "and compute minutes those that its records took."
-    )
+    def title(text: str, metric: str = "") -> TableCell:
+        return TableCell(text, "judged" if comparison.metric == metric else "")
+
+    objective, head = comparison.objective, [TableCell("Arm", "planner × replicates")]
+    caption = "Interquartile means over replicates, with 95% intervals; errors are summed."
+    if objective:
+        head += [title(f"Best {objective.field}", "objective"), title("Records with no value")]
+    if comparison.has_novelty():
+        head += [title("Final novelty", "endpoint"), title("Area under curve", "area")]
+        head += [title("Raw value"), title("Families covered")]
+        head += [title("Novelty per worker minute"), title("Novelty per compute minute")]
+        caption += (
+            " Area is novelty × minutes, up to the budget. Worker minutes are those that the arm "
+            "asked for, and compute minutes those that its records took."
+        )
+    head.append(title("Errors"))
     return Table(head, [row(arm) for arm in arms], caption)
 
 
@@ -75,7 +82,10 @@ def pairs(arms: Mapping[str, ShownArm], comparison: Comparison) -> Table:
     )
 
 
-def replicates(arms: Mapping[str, ShownArm], results: Sequence[ArmResult]) -> Table:
+def replicates(
+    arms: Mapping[str, ShownArm], results: Sequence[ArmResult], comparison: Comparison
+) -> Table:
+    objective = comparison.objective if comparison.metric == "objective" else None
     begun = [result for result in results if result.arm_key in arms and result.has_begun]
     rows = [
         [
@@ -86,12 +96,13 @@ def replicates(arms: Mapping[str, ShownArm], results: Sequence[ArmResult]) -> Ta
             *map(TableCell.of, (result.replicate, result.epoch_count, result.unit_count)),
             TableCell(duration(result.elapsed_minutes), numeric=True),
             TableCell(duration(result.budget_minutes), numeric=True),
-            TableCell.of(result.novel_value_total),
+            TableCell.of(result.best_objective if objective else result.novel_value_total),
             TableCell.of_errors(result.error_count),
         ]
         for result in begun[:_MOST_ROWS]
     ]
-    head = ["Arm", "Stopped by", "Replicate", "Epochs", "Units", "Active", "Budget", "Novelty"]
+    head = ["Arm", "Stopped by", "Replicate", "Epochs", "Units", "Active", "Budget"]
+    head.append(f"Best {objective.field}" if objective else "Novelty")
     caption = left_out(_MOST_ROWS, len(begun), "replicates, the earliest")
     return Table([*head, "Errors"], rows, caption, "Each replicate, and why it stopped")
 
@@ -204,7 +215,21 @@ def nodes_by_arm(arms: Sequence[ShownArm]) -> Table:
     return Table(head, rows[:_MOST_ROWS], caption, "The same for each arm")
 
 
-def _estimate(estimate: Estimate) -> TableCell:
+def software(nodes: Sequence[NodeSoftware]) -> Table:
+    alike: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for each in nodes:
+        packages = ", ".join(f"{name} {version}" for name, version in each.packages.items())
+        alike[each.python, packages or "none"].append(each.node)
+    rows = [[", ".join(names), *versions] for versions, names in alike.items()]
+    caption = "The packages that the adapter imports or requires."
+    if len(rows) > 1:
+        caption += " The nodes differed, so a record may depend on where it ran."
+    return Table(["Nodes", "Python", "Packages"], rows[:_MOST_ROWS], caption)
+
+
+def _estimate(estimate: Estimate | None) -> TableCell:
+    if estimate is None:
+        return TableCell.of(None)
     if estimate.low is None or estimate.high is None:
         return TableCell.of(estimate.iqm)
     return TableCell.of(estimate.iqm, f"{number(estimate.low)} – {number(estimate.high)}")

@@ -3,7 +3,10 @@
 from explore_cluster.base.text import count
 from explore_cluster.crews.history import SELECTOR, SelectorFile
 from explore_cluster.crews.log import CREW_LOG, read_crew_log
-from explore_cluster.kinds.arms.ledger import MemoryLedger, credit
+from explore_cluster.kinds.arms.inheritance import inherited
+from explore_cluster.kinds.arms.ledger import MemoryLedger, claims_of, credit
+from explore_cluster.kinds.arms.objective import Objective
+from explore_cluster.kinds.arms.origins import check_item_file
 from explore_cluster.kinds.arms.records import UnitEntry
 from explore_cluster.kinds.arms.report.replicates import (
     StoredReplicate,
@@ -30,15 +33,16 @@ class VerifiedArms(Verified):
 
 def verify_arms(directory: RunDirectory, manifest: Manifest) -> VerifiedArms:
     counts, artifacts = VerifiedArms(), set[str]()
+    experiment = experiment_of(directory, manifest)
     for replicate in stored_replicates(directory, manifest):
         check_track(replicate.history, replicate.checkpoint, manifest, "arm")
-        totals = _recount(replicate, artifacts)
+        totals = _recount(replicate, manifest, experiment.objective, artifacts)
         counts.epochs += replicate.checkpoint.epoch
         counts.records += totals.record_count + totals.skipped_count
     for name in sorted(artifacts):
         check_artifact(directory / name)
     counts.artifacts = len(artifacts)
-    if experiment_of(directory, manifest).crews:
+    if experiment.crews:
         _check_crews(directory, passed=manifest.status == "passed")
     return counts
 
@@ -55,9 +59,14 @@ def _check_crews(directory: RunDirectory, *, passed: bool) -> None:
         raise damaged(directory / SELECTOR, f"does not agree with {CREW_LOG}")
 
 
-def _recount(replicate: StoredReplicate, artifacts: set[str]) -> Totals:
+def _recount(
+    replicate: StoredReplicate, manifest: Manifest, objective: Objective | None, artifacts: set[str]
+) -> Totals:
     history, checkpoint = replicate.history, replicate.checkpoint
     ledger, totals, minutes = MemoryLedger(), Totals(), (0.0, 0.0)
+    item_files = set[str]()
+    if checkpoint.epoch:
+        ledger.first_seen(claims_of(0, inherited(history.directory, manifest)))
     for epoch in range(1, checkpoint.epoch + 1):
         entries = list(history.entries(epoch, UnitEntry))
         records = [record for entry in entries for record in entry.records]
@@ -71,8 +80,12 @@ def _recount(replicate: StoredReplicate, artifacts: set[str]) -> Totals:
         point = history.summary(epoch, EpochSummary).point
         minutes = point.elapsed_minutes, point.requested_worker_minutes
         totals.add(entries, new_keys, point.elapsed_minutes)
+        totals.rank(entries, epoch, objective)
+        item_files.update(digest for entry in entries for digest in entry.item_files or ())
         if point != totals.point(epoch, *minutes):
             raise damaged(history.epoch_path(epoch), "has totals that its records do not add up to")
+    for digest in sorted(item_files):
+        check_item_file(history.directory, digest)
     state = ReplicateState.of(checkpoint, history)
     if state.totals != totals or (checkpoint.seconds / 60, state.worker_minutes) != minutes:
         raise damaged(history.checkpoint_path, "has totals that the records do not add up to")
