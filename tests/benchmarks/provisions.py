@@ -105,8 +105,8 @@ def send_data(lab):
     info = lab.server.client.info()
     print(
         f"  To two nodes, one killed midway: {info['total_net_output_bytes'] / SIZE - 1:.2f} "
-        f"copies sent; Redis peaked at {info['used_memory_peak'] / 1e6:.0f} MB, and no process passed "
-        f"{peak:.0f} MB; another run did {beside} units after the kill"
+        f"copies sent; Redis peaked at {info['used_memory_peak'] / 1e6:.0f} MB, and no "
+        f"process passed {peak:.0f} MB; another run did {beside} units after the kill"
     )
 
 

@@ -34,7 +34,17 @@ class Scripts:
             reply.grants += step.grants
         return reply
 
-    def heartbeat(self, name, *, slots=1, lease=None, accepts=("program",), confirmed=(), **fields):
+    def heartbeat(
+        self,
+        name,
+        *,
+        slots=1,
+        lease=None,
+        accepts=("program",),
+        confirmed=(),
+        renewals=None,
+        **fields,
+    ):
         usual = {"incarnation": name, "host": "here", "pid": 1, "version": "0", "inbox": "unused"}
         usual |= {"queues": ["default"], "owns": [], "consuming": True, "leaving": False}
         spec = NodeSpec(
@@ -48,7 +58,12 @@ class Scripts:
         content = spec.model_dump_json().encode()
         longest = max(spec.lease, self._longest_leases.get(name, 0))
         reply = self.call(
-            "heartbeat", content, node=name, confirmed=dict(confirmed), longest_lease=longest
+            "heartbeat",
+            content,
+            node=name,
+            confirmed=dict(confirmed),
+            longest_lease=longest,
+            renewals=renewals,
         )
         self._longest_leases[name] = getattr(reply, "longest_lease", 0)
         return reply

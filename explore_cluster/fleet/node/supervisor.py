@@ -21,6 +21,7 @@ from explore_cluster.base.logs import log_to_stderr
 from explore_cluster.fleet.node.admission import Admission
 from explore_cluster.fleet.node.provisions import NodeTerms
 from explore_cluster.fleet.node.server_pool import GpuNews, ServerPool
+from explore_cluster.fleet.protocol.lease_board import LeaseBoard
 from explore_cluster.fleet.protocol.messages import CONFIG_VARIABLE, ConsumerConfig, LocalNode
 from explore_cluster.fleet.protocol.settings import NodeSettings, child_environment
 from explore_cluster.fleet.protocol.sidecar import Sidecar, SidecarChannel
@@ -58,6 +59,7 @@ class _Heartbeat(ScriptReply):
     worth_preparing: dict[str, bool] = {}
     granted_gpus: dict[str, bool] = {}
     gpus_wanted: bool = False
+    renewed_units: dict[str, str] = {}
     busy: int = 0
     worked: int = 0
     """When a grant of the node last began or ended. Only one that exits when idle is told."""
@@ -139,6 +141,7 @@ class _Supervisor:
             self._news,
             hides_gpus=self._hides_gpus,
         )
+        self._board = LeaseBoard.create(workspace.lease_board, settings.slots)
         self._signals = 0
         self._last = _Heartbeat(drained=(workspace.root / "drained").exists())
         self._celery: Child | None = None
@@ -249,6 +252,8 @@ class _Supervisor:
             for key, token in self._last.quarantined.items()
             if not is_locked(self._workspace.key_lock(key))
         }
+        now, posted = time.monotonic(), enumerate(map(self._board.proof, range(settings.slots)))
+        proofs = {slot: p for slot, p in posted if p and now - p.at < self._store.lease / 2}
         reply = self._store.call(
             "heartbeat",
             _Heartbeat,
@@ -256,8 +261,20 @@ class _Supervisor:
             node=settings.name,
             drained=self._last.drained or None,
             confirmed=confirmed,
+            renewals=[
+                {
+                    "unit": p.unit,
+                    "token": p.token,
+                    "claimant": p.claimant,
+                    "age": int((now - p.at) * 1000),
+                }
+                for p in proofs.values()
+            ],
             longest_lease=max(spec.lease, self._last.longest_lease),
         )
+        for slot, proof in proofs.items():
+            renewed = reply.renewed_units.get(proof.unit) == proof.token
+            self._board.answer(slot, proof._replace(renewed=renewed))
         if not reply.conflict:
             self._servers.gpu_news = GpuNews(spec.lent_gpus, reply.granted_gpus, reply.gpus_wanted)
         return reply
@@ -331,6 +348,8 @@ class _Supervisor:
         if self._celery:
             self._celery.close()
         self._servers.close()
+        for marker in (self._workspace.lease_board, self._workspace.leaving):
+            marker.unlink(missing_ok=True)
         self._admission.close()
         with contextlib.suppress(StoreError, InputError):
             self._store.call(

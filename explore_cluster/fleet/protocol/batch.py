@@ -1,11 +1,14 @@
 """Batches: running many tiny units under one grant, so that each costs no call to Redis.
 
-A slot whose last unit was tiny asks for a batch (`size_after`). The script gives it several units
-that are `batchable`, and the runner takes them in turn (`run_in_runner`), for at most `SECONDS`.
-It leaves each result in shared memory (`BatchBuffer`), which costs no system call, and which the
-slot can read even while the runner hangs or after it has crashed. So the slot always knows which
-units have finished, and which one is running. If that one is slow, fails or makes a request, it
-goes on under a grant of its own, and the units behind it wait again.
+A slot whose last unit was tiny asks for a batch (`request_after`). The script gives it several
+units that are `batchable`, and the runner takes them in turn (`run_in_runner`), for `SECONDS` at
+most. It leaves each result in shared memory (`BatchBuffer`), which costs no system call, and which
+the slot can read even while the runner hangs or after it has crashed. So the slot always knows
+which units have finished, and which one is running. If that one is slow, fails or makes a request,
+it goes on under a grant of its own. The units behind it then wait again, and their keys are freed.
+
+After a unit that was short but not tiny, a slot asks only for a *chain*: a batch of units that have
+the same keys. Those would run one after another anyway, and so their keys need no hand-over.
 """
 
 import contextlib
@@ -15,28 +18,49 @@ import os
 import struct
 import time
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 from explore_cluster.fleet.protocol.handlers import Attempt
 from explore_cluster.fleet.protocol.messages import OUTPUT_MARK, Assignment
-from explore_cluster.fleet.protocol.units import AttemptOutcome, Unit, is_private
+from explore_cluster.fleet.protocol.units import AttemptOutcome, Unit
 
 SECONDS = 0.02
+CHAIN_SECONDS = 0.25
 SIZE = 2**20
 _TINY_UNIT_SECONDS = 0.001
+_SHORT_UNIT_SECONDS = 0.05
+# A chain is asked for that should fill this share of its time, so that it is seldom cut short.
+_CHAIN_SHARE = 0.7
 _MOST_UNITS = 500
+_MOST_KEYS = 4
+# Neither a timeout nor a limit on memory is enforced until a unit has left its batch.
+_SHORTEST_TIMEOUT_SECONDS = 1.0
 _LARGEST_PAYLOAD = 2**13
 _USED = struct.Struct("!II")  # results, and their bytes
 _ENTRY = struct.Struct("!dI")  # a result's seconds, and the length of the body that follows
 
 
-def batchable(unit: Unit) -> bool:
-    """A batch holds its keys throughout, so it may have none that another track could want."""
-    return len(unit.payload) <= _LARGEST_PAYLOAD and all(map(is_private, unit.keys))
+class BatchRequest(NamedTuple):
+    size: int
+    chain: bool
+
+    @property
+    def seconds(self) -> float:
+        return CHAIN_SECONDS if self.chain else SECONDS
 
 
-def size_after(pace: float) -> int | None:
-    """How many units to ask for after units that took `pace` seconds each. None for no batch."""
-    return min(_MOST_UNITS, int(SECONDS / pace)) if 0 < pace < _TINY_UNIT_SECONDS else None
+def batchable(unit: Unit, *, limits_memory: bool) -> bool:
+    small = len(unit.payload) <= _LARGEST_PAYLOAD and len(unit.keys) <= _MOST_KEYS
+    return small and unit.timeout >= _SHORTEST_TIMEOUT_SECONDS and not limits_memory
+
+
+def request_after(pace: float) -> BatchRequest | None:
+    """What to ask for after units that took `pace` seconds each."""
+    if not 0 < pace < _SHORT_UNIT_SECONDS:
+        return None
+    if pace < _TINY_UNIT_SECONDS:
+        return BatchRequest(min(_MOST_UNITS, int(SECONDS / pace)), chain=False)
+    return BatchRequest(int(_CHAIN_SHARE * CHAIN_SECONDS / pace), chain=True)
 
 
 class BatchBuffer:

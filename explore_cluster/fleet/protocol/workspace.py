@@ -48,6 +48,10 @@ class Workspace:
         return self.root / "runs" / run
 
     @property
+    def lease_board(self) -> Path:
+        return self.root / ".leases"
+
+    @property
     def leaving(self) -> Path:
         """It exists once the node has been told to stop."""
         return self.root / "leaving"

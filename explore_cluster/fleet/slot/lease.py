@@ -4,11 +4,13 @@ import contextlib
 import math
 import time
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from explore_cluster.base.files import write_atomically
 from explore_cluster.fleet.protocol.handlers import SHA256
+from explore_cluster.fleet.protocol.lease_board import LeaseBoard, Proof
 from explore_cluster.fleet.protocol.requests import ASK, FETCH, SERVER, RunnerRequest
 from explore_cluster.fleet.protocol.sidecar import PostedLease
 from explore_cluster.fleet.protocol.units import AttemptOutcome, Work
@@ -18,8 +20,11 @@ from explore_cluster.fleet.slot.server_claims import ServerClaims
 from explore_cluster.fleet.store import blobs
 from explore_cluster.fleet.store.connection import RETRY_SECONDS, ScriptReply, Store, StoreError
 
-# Shares of a lease: when it is renewed, and when work that could not renew it is suspended.
+# Shares of a lease: how often the slot proves to its node that it lives; when it renews the lease
+# itself, as a matter of course or because the heartbeat has not; and when its work is suspended.
+_PROVE_EVERY = 0.1
 _RENEW_AFTER = 0.2
+_STOP_RELYING_AFTER = 0.5
 _SUSPEND_AFTER = 0.8
 _FIRST_WAIT_FOR_ROOM_SECONDS = 0.004
 _LISTEN_SECONDS = 0.02
@@ -60,27 +65,33 @@ def call_as_slot(store: Store, operation: str, /, *body: bytes, **given: object)
     return store.call_with_retry(attempt)
 
 
+@dataclass(frozen=True)
+class SlotLinks:
+    """How a slot reaches Redis and its node."""
+
+    store: Store
+    workspace: Workspace
+    index: int
+    servers: ServerClaims
+    board: LeaseBoard | None
+
+
 class GrantLease:
     """It renews the lease whenever the slot waits, and raises `GrantEnded` if that is refused."""
 
-    def __init__(
-        self,
-        store: Store,
-        reply: SlotReply,
-        claimant: str,
-        workspace: Workspace,
-        servers: ServerClaims,
-    ) -> None:
+    def __init__(self, links: SlotLinks, reply: SlotReply, claimant: str) -> None:
         """`reply` is the one that handed the grant over."""
         assert reply.work is not None
         self.work, self.payloads = reply.work, reply.blobs
         self.names = {"unit": self.work.unit, "token": self.work.token, "claimant": claimant}
-        self._store, self._workspace, self._servers = store, workspace, servers
+        self._store, self._workspace, self._servers = links.store, links.workspace, links.servers
+        self._board, self._slot = links.board, links.index
         self._renewed = reply.asked
+        self._next_upkeep = self._renewed + self._store.lease * _PROVE_EVERY
         self._unsent = reply if reply.grants or reply.more else None
         self._counted, self._counted_until = 0.0, time.monotonic()
         self._questions: dict[int, RunnerRequest] = {}
-        self._sidecar_channel = workspace.sidecar_channel
+        self._sidecar_channel = self._workspace.sidecar_channel
         self._device_waits, self._posted = False, 0.0
 
     def await_outcome(
@@ -113,8 +124,7 @@ class GrantLease:
     def await_message(self, runner: Runner, patience: float) -> RunnerMessage:
         """Keep the lease, and wait up to `patience` seconds for what the runner says next."""
         while True:
-            if time.monotonic() >= self._renewal:
-                self._renew()
+            self._keep()
             runner.run_until(self._suspension)
             patience = min(patience, self._visit_sidecar_channel())
             if time.monotonic() < self._suspension:  # Else it is sent nothing until Redis answers.
@@ -123,7 +133,7 @@ class GrantLease:
                     self.send_grants()
                     if message:
                         return message
-                to_renewal = max(RETRY_SECONDS, self._renewal - time.monotonic())
+                to_renewal = max(RETRY_SECONDS, self._next_upkeep - time.monotonic())
                 return runner.wait(max(0, min(patience, to_renewal)))
             time.sleep(RETRY_SECONDS)
 
@@ -131,8 +141,7 @@ class GrantLease:
         """Keep the lease for a moment in which no runner works under it."""
         self.send_grants()
         time.sleep(seconds)
-        if time.monotonic() >= self._renewal:
-            self._renew()
+        self._keep()
 
     def send_grants(self) -> None:
         """Send the grants that were made along with this one, if they are still unsent."""
@@ -198,9 +207,33 @@ class GrantLease:
     def _suspension(self) -> float:
         return self._renewed + self._store.lease * _SUSPEND_AFTER
 
-    @property
-    def _renewal(self) -> float:
-        return self._renewed + self._store.lease * _RENEW_AFTER
+    def _keep(self) -> None:
+        """Have the lease renewed, if that is due."""
+        now, lease = time.monotonic(), self._store.lease
+        if now < self._next_upkeep:
+            return
+        # Questions are repeated with each renewal, and a device is told of each at once.
+        if self._board is None or self._questions or self._sidecar_channel:
+            own_turn = self._renewed + lease * _RENEW_AFTER
+        else:
+            proof, answer = (
+                Proof(self.work.unit, self.work.token, self.names["claimant"], now),
+                self._board.answer_for(self._slot),
+            )
+            self._board.prove(self._slot, proof)
+            answer = (
+                answer if answer and answer[:3] == proof[:3] and answer.at > self._renewed else None
+            )
+            if answer and answer.renewed:
+                self._counted_time()
+                self._renewed = answer.at
+            refused = answer and not answer.renewed
+            own_turn = now if refused else self._renewed + lease * _STOP_RELYING_AFTER
+        before = self._renewed
+        if now >= own_turn:
+            self._renew()
+        failed = now >= own_turn and self._renewed == before
+        self._next_upkeep = now if failed else now + lease * _PROVE_EVERY
 
     def _renew(self) -> None:
         asked = time.monotonic()

@@ -10,10 +10,17 @@ import time
 from collections.abc import Callable, Collection
 
 from explore_cluster.fleet.protocol import batch
+from explore_cluster.fleet.protocol.lease_board import LeaseBoard
 from explore_cluster.fleet.protocol.messages import Assignment
 from explore_cluster.fleet.protocol.units import AttemptOutcome
 from explore_cluster.fleet.protocol.workspace import Workspace
-from explore_cluster.fleet.slot.lease import GrantEnded, GrantLease, SlotReply, call_as_slot
+from explore_cluster.fleet.slot.lease import (
+    GrantEnded,
+    GrantLease,
+    SlotLinks,
+    SlotReply,
+    call_as_slot,
+)
 from explore_cluster.fleet.slot.runner import Runner, RunnerMessage
 from explore_cluster.fleet.slot.runner_pool import RunnerPool
 from explore_cluster.fleet.slot.server_claims import ServerClaims
@@ -22,7 +29,7 @@ from explore_cluster.fleet.store.connection import Store, StoreError
 # A Celery task costs milliseconds. So when a unit was short and its task has only just begun, the
 # commit also claims the next unit, and the same task runs it.
 _SHORT_UNIT_SECONDS = 0.1
-_YOUNG_TASK_SECONDS = 1.0
+_YOUNG_TASK_SECONDS = 5.0
 _LOAD_TIMEOUT_SECONDS = 600
 _MOST_FAILURES_NAMED = 5
 _SIGNAL_SPREAD_SECONDS = 0.3
@@ -54,6 +61,11 @@ class Slot:
         self._task_began, self._finished = 0.0, 0
         self._failures: list[str] = []
         self._may_batch, self._servers = False, ServerClaims(server_requests)
+        board = LeaseBoard(workspace.lease_board) if workspace.lease_board.exists() else None
+        self._links = SlotLinks(
+            store, workspace, index, self._servers, board if board and index < board.slots else None
+        )
+        self._batch_seconds = batch.SECONDS
         prefix = secrets.token_hex(6)
         self._claimants = (f"{prefix}{count}" for count in itertools.count())
 
@@ -77,9 +89,7 @@ class Slot:
         return self._hold(reply, claimant)
 
     def _hold(self, reply: SlotReply, claimant: str) -> GrantLease | None:
-        if not reply.work:
-            return None
-        return GrantLease(self._store, reply, claimant, self._workspace, self._servers)
+        return GrantLease(self._links, reply, claimant) if reply.work else None
 
     def _carry_out(self, lease: GrantLease) -> GrantLease | None:
         self._servers.close()
@@ -136,7 +146,7 @@ class Slot:
 
     def _run_batch(self, lease: GrantLease, runner: Runner) -> GrantLease | None:
         began, lengths = time.monotonic(), [len(payload) for payload in lease.payloads]
-        until = began + batch.SECONDS
+        until = began + self._batch_seconds
         self._runners.batch_buffer.wipe()
         assignment = Assignment(
             fence=int(lease.work.token),
@@ -145,7 +155,7 @@ class Slot:
             marks_output=runner.output.has_printed,
         )
         runner.assign(assignment, b"".join(lease.payloads))
-        message = lease.await_message(runner, 2 * batch.SECONDS)
+        message = lease.await_message(runner, self._batch_seconds + batch.SECONDS)
         while message is None and time.monotonic() < until:
             message = lease.await_message(runner, batch.SECONDS)
         done, results = self._runners.batch_buffer.read()
@@ -230,7 +240,8 @@ class Slot:
             self._runners.idle_gpus.keep_warm(warm)
         if warm or "narrow" in about or (age < _YOUNG_TASK_SECONDS and pace < _SHORT_UNIT_SECONDS):
             about["next_claimant"] = claimant
-        if self._may_batch and (size := batch.size_after(pace)):
-            about["batches"] = {lease.work.program: size}
+        if self._may_batch and (request := batch.request_after(pace)):
+            about |= {"batches": {lease.work.program: request.size}, "chain": request.chain or None}
+            self._batch_seconds = request.seconds
         reply = call_as_slot(self._store, operation, body, **lease.names, node=self._node, **about)
         return reply, self._hold(reply, claimant)

@@ -41,8 +41,8 @@ def _lua(*parts: str) -> str:
 
 # Lua defines every function afresh at each call. A slot's calls are the most frequent, so they
 # skip the definitions of the other operations.
-_SCRIPT = f"""{_lua("store", "server", "resources", "routing", "waiting", "grants", "dispatch")}
-{_lua("slot_ops", "batch_ops")}
+_SCRIPT = f"""{_lua("store", "server", "resources", "routing", "turns", "waiting", "batches")}
+{_lua("grants", "dispatch", "slot_ops", "batch_ops")}
 if not ops[ARGV[1]] then
 {_lua("node_ops", "run_ops", "mail_ops", "upload_ops", "operator_ops")}
 end

@@ -27,6 +27,7 @@ HARD_CASES = [
     *("duplicate delivery", "expired", "late commit", "claimed in a commit", "quarantined"),
     *("failed during a resume", "flushed under running work", "batch", "narrowed", "refused"),
     *("shared a GPU", "had two GPUs", "held a node"),
+    *("batch with one key", "batch with many keys", "renewed", "refused a renewal"),
 ]
 
 
@@ -49,6 +50,7 @@ class FleetMachine:
         self.forgotten = []  # (keys, seconds left) of running work whose grant a flush removed
         self.resuming = set()  # runs whose new coordinator has yet to submit
         self.full = False
+        self.expiring = None  # the unit whose lease is running out, as its slot is frozen
         self.claimants = (f"slot{n}" for n in itertools.count())
         for run in RUNS:
             self.scripts.open_run(run)
@@ -104,6 +106,9 @@ class FleetMachine:
         first = sum(run_of(unit) == run for unit in self.keys)
         fresh = [self.rng.sample(KEYS, self.rng.randint(0, 3)) for _ in range(4 * more)]
         fresh += [[]] * 30 if more and self.rng.random() < 0.1 else []  # enough for a batch
+        if more and self.rng.random() < 0.15:  # enough for a loose group, or for a chain
+            rare = [[f"k{n}", *self.rng.sample(KEYS, n % 9 == 0)] for n in range(24)]
+            fresh += self.rng.choice([rare, rare, [["z"]] * 24])
         wanted = self.keys | {f"{run}.plan:{first + n}": keys for n, keys in enumerate(fresh)}
         units = {
             int(unit.rpartition(":")[2]): keys
@@ -123,7 +128,18 @@ class FleetMachine:
         self.note(reply)
 
     def heartbeat(self, node, **fields):
-        self.note(self.scripts.heartbeat(node, **NODES[node], **fields))
+        claims = [claim for claim in self.claims[-6:] if claim[0].node == node]
+        proofs = [{"unit": g.unit, "token": g.token, "claimant": c, "age": 0} for g, c in claims]
+        proofs = [
+            proof
+            for proof in proofs
+            if proof["token"] in self.live or proof["unit"] != self.expiring
+        ]
+        due = {grant.unit: grant.token for grant, _ in claims if grant.token in self.live}
+        reply = self.note(self.scripts.heartbeat(node, **NODES[node], renewals=proofs, **fields))
+        assert reply.renewed_units == due
+        self.seen["renewed"] += len(due)
+        self.seen["refused a renewal"] += len(proofs) - len(due)
 
     def restart_celery(self, node):
         """A node that let a grant expire unbegun gets no more until it has done this."""
@@ -141,7 +157,10 @@ class FleetMachine:
         for node in ("b", "a"):  # So that a knows how long b's lease is.
             self.heartbeat(node)
         for grant in filter(self.is_begun, self.live.values()):
-            self.forgotten.append((self.keys[grant.unit], NODES[grant.node]["lease"]))
+            units = self.batches.get(grant.token, [grant.unit])
+            self.forgotten.append(
+                ({key for unit in units for key in self.keys[unit]}, NODES[grant.node]["lease"])
+            )
             self.seen["flushed under running work"] += 1
         self.each_finished_unit_has_the_one_result_that_was_accepted()
         self.collected |= self.finished
@@ -175,6 +194,8 @@ class FleetMachine:
     def commit(self, grant, claimant, *, fails=False, go_on=False):
         successor = next(self.claimants) if go_on else None
         more = {"next_claimant": successor, "batches": {"program": 4}}
+        more["chain"] = self.rng.random() < 0.3 or None
+        more["stay"] = self.rng.choice([None, *RUNS])
         due = self.live.pop(grant.token, None) is not None
         if members := self.batches.get(grant.token):
             reply = self.commit_batch(grant, claimant, members, due, fails and go_on, more)
@@ -198,6 +219,7 @@ class FleetMachine:
             if members and fails:  # It keeps the fence that it had in the batch.
                 self.sent.append(alone := made.pop())
                 self.live[alone.token] = alone
+                self.batches.pop(alone.token, None)
         for each in sorted(made, key=lambda each: each.token):
             self.note_grant(each)
 
@@ -222,7 +244,9 @@ class FleetMachine:
                 self.quarantined = grant.token
                 self.seen["quarantined"] += 1
             self.scripts.end_lease(grant.unit)
+            self.expiring = grant.unit
             self.heartbeat("a")
+            self.expiring = None
             self.seen["expired"] += 1
 
     def confirm(self, token):
@@ -232,7 +256,16 @@ class FleetMachine:
     def no_two_units_share_a_key(self):
         running = survey_work(self.scripts.store).running
         assert sorted(running) == sorted(grant.unit for grant in self.live.values())
-        held = [key for unit in running for key in self.keys[unit]]
+        members = [self.batches.get(grant.token, [grant.unit]) for grant in self.live.values()]
+        keys = [{key for unit in units for key in self.keys[unit]} for units in members]
+        for units, own in zip(members, keys, strict=True):
+            assert len(units) == 1 or OWNED not in own
+            alike = all(self.keys[unit] == self.keys[units[0]] for unit in units)
+            self.seen["batch with one key"] += len(units) > 1 and alike and bool(own)
+            self.seen["batch with many keys"] += not alike
+        held = [key for own in keys for key in own]
+        holders = {key.decode() for key in self.redis.hkeys("xc:holders")}
+        assert holders == {*held, *[OWNED] * bool(self.quarantined)}
         held += [OWNED] if self.quarantined else []
         held += [key for keys, _ in self.forgotten for key in keys]
         assert len(held) == len(set(held))

@@ -1,3 +1,4 @@
+import itertools
 import random
 from collections import Counter
 
@@ -95,14 +96,92 @@ def test_ten_lost_leases_of_one_unit_halt_its_run(scripts):
 
 
 def claim_batch(scripts, keys):
-    scripts.heartbeat("node")
+    scripts.heartbeat("node", owns=["robot"])
     (first,) = scripts.submit("one", dict.fromkeys(range(40), keys)).grants
     reply = scripts.commit(first, next_claimant="slot", batches={"program": 10})
     return reply.work, [payload.decode() for payload in reply.blobs]
 
 
-def test_units_with_a_fleet_wide_key_are_never_claimed_in_a_batch(scripts):
+def test_units_with_an_owned_key_are_never_claimed_in_a_batch(scripts):
     assert claim_batch(scripts, ["robot"])[1] == ["one.plan:1"]
+
+
+def test_a_batch_holds_its_units_keys_until_a_slow_one_goes_on_alone(scripts, server):
+    scripts.heartbeat("node")
+    (first,) = scripts.submit("one", {n: [f"k{n}"] for n in range(40)}).grants
+    work = scripts.commit(first, next_claimant="slot", batches={"program": 10}).work
+    assert set(server.client.hkeys("xc:holders")) == {b"k%d" % n for n in range(1, 11)}
+    scripts.heartbeat("other")
+    scripts.call("flag_run", run="one", flag="paused", on=True)
+    scripts.heartbeat("third")
+    assert scripts.submit("two", {0: ["k7"]}).grants == []
+
+    names = {"unit": work.unit, "token": work.token, "claimant": "slot", "node": "node"}
+    reply = scripts.call("commit_batch", b"", **names, done=2, narrow=True, next_claimant="slot2")
+
+    assert (reply.work.unit, [grant.unit for grant in reply.grants]) == (
+        "one.plan:3",
+        ["two.plan:0"],
+    )
+    assert set(server.client.hkeys("xc:holders")) == {b"k3", b"k7", b"k11"}
+
+
+def test_a_chain_stops_short_of_an_older_waiter_for_its_key(scripts):
+    scripts.heartbeat("node")
+    (first,) = scripts.submit("one", {n: ["x", "y"] if n == 5 else ["x"] for n in range(40)}).grants
+
+    reply = scripts.commit(first, next_claimant="slot", batches={"program": 10}, chain=True)
+
+    assert [payload.decode() for payload in reply.blobs] == [f"one.plan:{n}" for n in range(1, 5)]
+
+
+def test_a_grant_costs_the_same_with_many_plans_and_beside_a_paused_run(scripts, server):
+    def commands_for_a_grant():
+        grants.append(scripts.commit(grants.pop()).grants[0])  # It may drop what cannot start.
+        before = server.client.info("stats")["total_commands_processed"]
+        grants.append(scripts.commit(grants.pop()).grants[0])
+        return server.client.info("stats")["total_commands_processed"] - before
+
+    scripts.heartbeat("node")
+    grants = scripts.submit("one", {n: [] for n in range(20)}).grants
+    alone = commands_for_a_grant()
+    for run, plan in itertools.product(["one", "two"], range(64)):
+        scripts.submit(run, {0: []}, plan=f"plan{plan}")
+    scripts.call("flag_run", run="two", flag="paused", on=True)
+
+    assert commands_for_a_grant() <= alone + 3  # Now and then a call checks the server's identity.
+
+
+def test_a_heartbeat_renews_from_the_slots_proof_and_only_what_that_slot_holds(scripts, server):
+    scripts.heartbeat("node", slots=3)
+    grants = scripts.submit("one", {0: [], 1: []}).grants + scripts.submit("two", {0: []}).grants
+    for grant in grants:
+        scripts.begin(grant)
+    scripts.call("flag_run", run="two", flag="cancelled", on=True)
+    now = server.client.time()[0] * 1000
+    server.client.zadd("xc:leases", {grant.unit: now + 100_000 for grant in grants})
+    proofs = [
+        {"unit": grant.unit, "token": grant.token, "claimant": claimant, "age": 600_000}
+        for grant, claimant in zip(grants, ["slot", "another", "slot"], strict=True)
+    ]
+
+    reply = scripts.heartbeat("node", slots=3, renewals=proofs)
+
+    assert reply.renewed_units == {grants[0].unit: grants[0].token}
+    left = [server.client.zscore("xc:leases", grant.unit) - now for grant in grants]
+    assert left == [pytest.approx(3_000_000, abs=60_000), 100_000, 100_000]
+
+
+def test_a_slot_may_stay_with_its_run_only_while_no_other_has_fewer_units_running(scripts):
+    scripts.heartbeat("node")
+    (first,) = scripts.submit("one", {n: [] for n in range(9)}).grants
+    scripts.submit("two", {n: [] for n in range(9)})
+
+    (stayed,) = scripts.commit(first, stay="one").grants
+    other, _ = scripts.heartbeat("other", slots=2).grants
+    (fair,) = scripts.commit(other, stay="one").grants
+
+    assert [grant.unit[:3] for grant in (stayed, other, fair)] == ["one", "two", "two"]
 
 
 def test_a_batch_that_loses_its_lease_waits_again_whole_and_cannot_commit(scripts):

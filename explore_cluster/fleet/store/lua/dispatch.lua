@@ -35,75 +35,62 @@ local function obstacle(subqueue, group)
   return nil, false, pin
 end
 
--- The fairest subqueue comes first: the run with the fewest running units, then the run served
--- longest ago, then the share with the fewest, then the oldest unit.
-local function rank(subqueue)
-  local run = subqueue.plan.run
-  return {
-    number(run.running),
-    number(run.last_token),
-    share_running(subqueue.plan),
-    tonumber(head(subqueue)[2]),
-  }
-end
-
-local function precedes(one, other)
-  local mine, theirs = rank(one), rank(other)
-  for index = 1, #mine do
-    if mine[index] ~= theirs[index] then
-      return mine[index] < theirs[index]
+-- A wide unit's turn has come on a node that has no room for it yet.
+local function hold_for(node, wide)
+  local held = held_node(wide)
+  if held == node then
+    hold(node, wide)
+  elseif not (held_for(node) or held and can_run(held, wide)) then
+    if penalty(node, wide) <= least_penalty(wide) then
+      hold(node, wide)
     end
   end
-  return false
 end
 
-local function node_for(subqueue, caller)
-  if caller and takes_now(caller, subqueue) then
-    return caller
-  elseif runs_to_dispatch[subqueue.plan.run.id] and not subqueue.has_no_node then
-    local node = idlest_node(subqueue)
-    subqueue.has_no_node = not node -- no slot comes free during a dispatch
-    return node
+-- The subqueue whose turn it is on a node. A slot may ask to `stay` with the run that it has just
+-- served, as a change would cost it a new runner. That wins only among runs that are equally busy.
+local function next_for(node, stay)
+  local function wanted(subqueue)
+    if takes_now(node, subqueue) then
+      return true
+    elseif subqueue.needs ~= ONE_SLOT and can_run(node, subqueue) then
+      hold_for(node, subqueue)
+    end
   end
+  local found = search_runs(node, wanted)
+  local run = found and stay and found.plan.run.id ~= stay and load_run(stay)
+  if run and is_going(run) and number(run.running) <= number(found.plan.run.running) then
+    return search_run(run, wanted) or found
+  end
+  return found
 end
 
--- Returns the fairest subqueue that a node can take now, and that node. Then the subqueues of
--- wide units that found no room, and for which no node is held yet.
-local function fairest_match(caller)
-  local best, best_node, crowded_out = nil, nil, {}
-  for _, id in ipairs(call("SMEMBERS", "xc:active")) do
-    local subqueue = load_subqueue(id)
-    if is_open(subqueue.plan) and is_below_limits(subqueue.plan) then
-      local node = node_for(subqueue, caller)
-      if node and (not best or precedes(subqueue, best)) then
-        best, best_node = subqueue, node
-      elseif not node and subqueue.needs ~= ONE_SLOT then
-        local held = held_node(subqueue)
-        if not (held and can_run(held, subqueue)) then
-          table.insert(crowded_out, subqueue)
-        elseif number(held.held_until) - now < held.spec.lease * SILENCE then
-          hold(held, subqueue)
-        end
+-- The fairest offered subqueue that an idle node can take, and that node. Whatever was not offered
+-- in this call could not start on an idle node before it, and so cannot now.
+local function next_offered()
+  while true do
+    local best
+    for subqueue in pairs(offered) do
+      local plan = subqueue.plan
+      local may_start = is_open(plan) and is_past_stagger(plan) and not is_at_limit(plan)
+      if not (may_start and head(subqueue)[1]) then
+        offered[subqueue] = nil
+      elseif not best or precedes(subqueue, best) then
+        best = subqueue
+      end
+    end
+    local node = best and idlest_node(best)
+    if node or not best then
+      return best, node
+    end
+    offered[best] = nil
+    -- One look at the idle nodes of a queue serves for all its subqueues, if there are none.
+    if next(offered) and call("EXISTS", "xc:idle:" .. best.queue, "xc:idle:*") == 0 then
+      for subqueue in pairs(offered) do
+        offered[subqueue] = subqueue.queue ~= best.queue or nil
       end
     end
   end
-  return best, best_node, crowded_out
-end
-
--- Before a unit of `subqueue` goes to a node ahead of wider units whose turn it is, holds that
--- node for the fairest of those. Returns whether it did.
-local function hold_for_wider(node, subqueue, crowded_out)
-  local fairest = subqueue
-  for _, wide in ipairs(held_for(node) and {} or crowded_out) do
-    local wanted = can_run(node, wide) and penalty(node, wide) <= least_penalty(wide)
-    if wanted and precedes(wide, fairest) then
-      fairest = wide
-    end
-  end
-  if fairest ~= subqueue then
-    hold(node, fairest)
-  end
-  return fairest ~= subqueue
 end
 
 -- A node has room, so the groups that are pinned to it by its free keys may start.
@@ -112,17 +99,6 @@ local function wake_pinned(node)
     if call("HEXISTS", "xc:holders", key) == 0 then
       wake(key)
     end
-  end
-end
-
--- A node that was held is open to every run again.
-local function offer_again(node)
-  wake_pinned(node)
-  for _, run in ipairs(call("HKEYS", "xc:runs")) do
-    runs_to_dispatch[run] = true
-  end
-  for _, subqueue in pairs(subqueues) do
-    subqueue.has_no_node = nil
   end
 end
 
@@ -143,11 +119,16 @@ local function grant_or_block(subqueue, node, caller, claimant)
   else
     node = pin or node
     local taker = node == caller and not reply.work and claimant or nil
-    local batch = taker and args.batches and args.batches[subqueue.plan.run.program]
-    grant(subqueue.plan, dequeue(subqueue, group, batch), node, taker)
+    local wanted = taker and not pin and args.batches and args.batches[subqueue.plan.run.program]
+    local take = group.loose and take_loose or take_alike
+    local unit = take(subqueue, group, batch_size(subqueue, group, wanted))
+    if unit then
+      grant(subqueue.plan, unit, node, taker)
+    end
   end
   if released and not held_for(released) then
-    offer_again(released)
+    wake_pinned(released)
+    offer_all_runs()
   end
 end
 
@@ -160,21 +141,30 @@ local function dispatch(caller, claimant)
   if caller then
     wake_pinned(caller)
   end
+  local filling = caller
   for _ = 1, STEPS do
-    local subqueue, node, crowded_out = fairest_match(caller)
+    local has_slot = filling and free_slots(filling) > 0
+    local subqueue, node = has_slot and next_for(filling, not reply.work and args.stay), filling
+    if not subqueue then
+      filling = nil
+      while below_limits[1] do
+        local plan = table.remove(below_limits)
+        if not is_at_limit(plan) then
+          offer_share(plan.run, plan.options.share)
+        end
+      end
+      subqueue, node = next_offered()
+    end
     if not subqueue then
       return
-    elseif not hold_for_wider(node, subqueue, crowded_out) then
-      grant_or_block(subqueue, node, caller, claimant)
     end
+    grant_or_block(subqueue, node, caller, claimant)
   end
   reply.more = true
 end
 
 -- Carries on where a call ran out of steps.
 function ops.dispatch()
-  for _, run in ipairs(call("HKEYS", "xc:runs")) do
-    runs_to_dispatch[run] = true
-  end
+  offer_all_runs()
   dispatch()
 end

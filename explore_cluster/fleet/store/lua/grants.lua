@@ -3,6 +3,8 @@
 local LOSSES_BEFORE_HALT = 10
 local REAP_INTERVAL = 100
 
+local below_limits = {} -- plans with a limit on running units, of which one has ended in this call
+
 -- The first of `count` new tokens in a row.
 local function next_tokens(count)
   -- A power loss can roll the counter back, but not the clock. Tokens are too long for cjson's
@@ -23,11 +25,12 @@ local function count_running(plan, unit, node, change)
     local left = add(plan.run, "confined:" .. node.name, change)
     set(plan.run, "share_on:" .. node.name, left > 0 and plan.options.share)
   end
+  changed_shares[plan] = true
+  relist(node)
   count_resources(node, unit, change)
   if node.spec.exits_when_idle then
     set(node, "worked", now)
   end
-  list_as_idle(node)
 end
 
 local function extend_lease(plan, unit)
@@ -50,7 +53,7 @@ end
 
 local function mark_begun(plan, unit, claimant)
   unit.claimant, unit.began = claimant, unit.began or now
-  call("HSET", "xc:grants:" .. unit.node, unit_id(plan, unit), 0)
+  call("HSET", "xc:grants:" .. unit.node, unit_id(plan, unit), unit.token .. " " .. claimant)
   save_unit(plan, unit)
 end
 
@@ -78,11 +81,17 @@ end
 local function grant(plan, unit, node, claimant)
   unit.token = unit.token or next_tokens(1 + (unit.batch_members and #unit.batch_members / 2 or 0))
   unit.node, unit.granted = node.name, now
-  for _, key in ipairs(unit.keys) do
-    call("HSET", "xc:holders", key, unit_id(plan, unit))
+  local id, held = unit_id(plan, unit), {}
+  for _, keys in ipairs({ unit.keys, unit.batch_keys }) do
+    for _, key in ipairs(keys) do
+      held[#held + 1], held[#held + 2] = key, id
+    end
+  end
+  if held[1] then
+    call("HSET", "xc:holders", unpack(held))
   end
   count_running(plan, unit, node, 1)
-  set(plan.run, "last_token", unit.token)
+  note_served(plan)
   if not plan.first_grant then
     set(plan, "first_grant", now)
   end
@@ -100,6 +109,17 @@ local function free_key(key)
   wake(key)
 end
 
+local function free_keys(keys)
+  local waiters = {}
+  for index, key in ipairs(keys) do
+    waiters[index] = "xc:waiters:" .. key
+  end
+  call("HDEL", "xc:holders", unpack(keys))
+  for _, key in ipairs(call("EXISTS", unpack(waiters)) > 0 and keys or {}) do
+    wake(key)
+  end
+end
+
 local function lift_quarantine(key)
   if call("HDEL", "xc:quarantine", key) == 1 then
     free_key(key)
@@ -114,11 +134,14 @@ local function end_grant(plan, unit, unconfirmed)
   call("ZREM", "xc:leases", id)
   call("HDEL", "xc:grants:" .. unit.node, id)
   count_running(plan, unit, node, -1)
-  runs_to_dispatch[plan.run.id] = true
-  if unit.batch_members and unit.batch_members[1] then
-    join_group(plan, unit, nil, unit.batch_members)
+  if plan.options.limit or plan.options.stagger > 0 then
+    table.insert(below_limits, plan)
   end
-  unit.batch_members, unit.uploaded, unit.devices = nil, nil, nil
+  return_members(plan, unit)
+  if unit.batch_keys then
+    free_keys(unit.batch_keys)
+  end
+  unit.batch_members, unit.batch_keys, unit.uploaded, unit.devices = nil, nil, nil, nil
   if unit.has_asked then
     call("DEL", "xc:answers:" .. unit.token)
     unit.has_asked = nil

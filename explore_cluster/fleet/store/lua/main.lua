@@ -45,4 +45,7 @@ end
 function ops.ping() end
 
 ops[ARGV[1]]()
+save_turns()
+save_idle_nodes()
+save_hashes()
 return { cjson.encode(reply), unpack(reply_bytes) }

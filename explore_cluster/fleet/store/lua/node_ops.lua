@@ -17,6 +17,7 @@ local function waiting_by_route(plan)
 end
 
 local function unlist(node)
+  listed_slots[node] = nil
   for _, queue in ipairs(node.spec.queues) do
     call("ZREM", "xc:idle:" .. queue, node.name)
   end
@@ -24,7 +25,8 @@ end
 
 local function remove_node(node)
   unlist(node)
-  call("DEL", node.at, node.spec.inbox)
+  delete(node)
+  call("DEL", node.spec.inbox)
   call("SREM", "xc:nodes", node.name)
 end
 
@@ -100,10 +102,30 @@ local function register(node, spec)
   return true
 end
 
-local function resend_unbegun(node)
-  for id, sent in pairs(as_table(call("HGETALL", "xc:grants:" .. node.name))) do
+-- Each of `args.renewals` is a slot's proof, made `age` milliseconds ago, that it lives and still
+-- works on a grant. The lease counts from that proof, so a frozen slot loses it as soon as ever.
+local function renew_leases(node, grants)
+  local deadlines = {}
+  reply.renewed_units = {}
+  for _, proof in ipairs(args.renewals or {}) do
+    local is_current = grants[proof.unit] == proof.token .. " " .. proof.claimant
+    if is_current and not load_run(string.match(proof.unit, "^(.*)%.")).cancelled then
+      table.insert(deadlines, now + node.spec.lease - proof.age)
+      table.insert(deadlines, proof.unit)
+      reply.renewed_units[proof.unit] = proof.token
+    end
+  end
+  if deadlines[1] then
+    call("ZADD", "xc:leases", "XX", "GT", unpack(deadlines))
+  end
+end
+
+local function resend_unbegun(node, grants)
+  for id, sent in pairs(grants) do
     if number(sent) > 0 and now - number(sent) >= RESEND_AFTER and not is_quiet() then
-      send(load_unit(id))
+      if call("HEXISTS", "xc:grants:" .. node.name, id) == 1 then -- unless it has just expired
+        send(load_unit(id))
+      end
     end
   end
 end
@@ -159,13 +181,15 @@ end
 
 -- ARGV[4] is the node's spec. `args.confirmed` maps keys to the grants whose work has stopped.
 function ops.heartbeat()
-  local node, spec = load_node(args.node), cjson.decode(ARGV[4])
+  local node = load_node(args.node)
+  local spec = node and node.spec_text == ARGV[4] and node.spec or cjson.decode(ARGV[4])
   local known = node and node.spec.incarnation == spec.incarnation
   if not (known or register(node, spec)) then
     return
   end
   if not (node and node.spec_text == ARGV[4]) then
     call("HSET", "xc:node:" .. args.node, "spec", ARGV[4])
+    save_hashes()
     hashes["xc:node:" .. args.node] = nil
     node = load_node(args.node)
   end
@@ -178,7 +202,9 @@ function ops.heartbeat()
   end
   set(node, "heard", now)
   set(node, "undrained", nil)
-  list_as_idle(node)
+  relist(node, true)
+  local grants = as_table(call("HGETALL", "xc:grants:" .. node.name))
+  renew_leases(node, grants)
   reap()
   sweep_silent_nodes()
   reply.quarantined = {}
@@ -192,7 +218,7 @@ function ops.heartbeat()
       end
     end
   end
-  resend_unbegun(node)
+  resend_unbegun(node, grants)
   dispatch(node)
   reply.fleet_size, reply.longest_lease = call("SCARD", "xc:nodes"), longest_lease_in_force()
   reply.busy, reply.programs = node.busy, wanted_programs()

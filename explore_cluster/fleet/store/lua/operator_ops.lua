@@ -6,7 +6,7 @@ function ops.flag_run()
   reply.found = run.owner ~= nil
   if run.owner then
     set(run, args.flag, args.on and 1)
-    runs_to_dispatch[run.id] = true
+    offer_run(run)
     dispatch()
   end
 end
@@ -53,7 +53,7 @@ function ops.restart_private()
   for _, name in ipairs(call("SMEMBERS", "xc:nodes")) do
     local node = load_node(name)
     unlist(node)
-    call("DEL", node.at)
+    delete(node)
   end
   for _, id in ipairs(call("HKEYS", "xc:runs")) do
     set(load_run(id), "deadline", 0)
@@ -116,7 +116,7 @@ function ops.survey_running()
   reply.cursor, reply.running = scanned[1], {}
   for id in pairs(as_table(scanned[2])) do
     local plan, unit = load_unit(id)
-    unit.plan, unit.batch_members = plan.id, nil
+    unit.plan, unit.batch_members, unit.batch_keys = plan.id, nil, nil
     reply.running[id] = unit
   end
 end

@@ -38,8 +38,12 @@ local function is_abandoned(run)
   return now - number(run.deadline) >= ABANDONED_AFTER
 end
 
+local function is_going(run)
+  return not is_stopped(run) and now < number(run.deadline)
+end
+
 local function is_open(plan)
-  return not (plan.closed or is_stopped(plan.run)) and now < number(plan.run.deadline)
+  return not plan.closed and is_going(plan.run)
 end
 
 -- A confined plan runs only on the nodes that its coordinator now allows its share: after a flush,
@@ -142,32 +146,37 @@ local function takes_now(node, subqueue)
   return own == 0 or own <= least_penalty(subqueue)
 end
 
-local function list_as_idle(node)
-  local free = is_heard(node) and free_slots(node) or 0
-  for _, queue in ipairs(node.spec.queues) do
-    if free > 0 then
-      call("ZADD", "xc:idle:" .. queue, free, node.name)
-    else
-      call("ZREM", "xc:idle:" .. queue, node.name)
+local listed_slots = {} -- node -> its free slots in xc:idle, or -1 if that must be written anyway
+
+-- Call it before a node's free slots change. A slot that is freed and filled again costs no write.
+local function relist(node, anyway)
+  listed_slots[node] = anyway and -1 or listed_slots[node] or free_slots(node)
+end
+
+local function save_idle_nodes()
+  for node, listed in pairs(listed_slots) do
+    local free = is_heard(node) and free_slots(node) or 0
+    for _, queue in ipairs(free ~= listed and node.spec.queues or {}) do
+      if free > 0 then
+        call("ZADD", "xc:idle:" .. queue, free, node.name)
+      else
+        call("ZREM", "xc:idle:" .. queue, node.name)
+      end
     end
   end
+  listed_slots = {}
 end
 
 -- The node with the most free slots that can take one of the subqueue's units now.
 local function idlest_node(subqueue)
-  local PAGE = 16
+  save_idle_nodes()
   for _, queue in ipairs({ subqueue.queue, "*" }) do
-    local start, names = 0, nil
-    repeat
-      names = call("ZREVRANGE", "xc:idle:" .. queue, start, start + PAGE - 1)
-      for _, name in ipairs(names) do
-        local node = load_node(name)
-        if takes_now(node, subqueue) then
-          return node
-        end
+    for name in in_order("ZREVRANGE", "xc:idle:" .. queue) do
+      local node = load_node(name)
+      if takes_now(node, subqueue) then
+        return node
       end
-      start = start + PAGE
-    until #names < PAGE
+    end
   end
 end
 
@@ -175,11 +184,11 @@ local function share_running(plan)
   return number(plan.run["running:" .. plan.options.share])
 end
 
-local function is_below_limits(plan)
-  local options = plan.options
-  if options.limit and share_running(plan) >= options.limit then
-    return false
-  end
+local function is_at_limit(plan)
+  return plan.options.limit and share_running(plan) >= plan.options.limit
+end
+
+local function is_past_stagger(plan)
   local age = now - (tonumber(plan.first_grant) or now)
-  return age >= math.min(LONGEST_STAGGER, number(plan.running) * options.stagger)
+  return age >= math.min(LONGEST_STAGGER, number(plan.running) * plan.options.stagger)
 end

@@ -78,7 +78,7 @@ ops.beat = owned(function(run)
     call("HSET", "xc:runs", run.id, ARGV[4])
   end
   reap()
-  runs_to_dispatch[run.id] = true
+  offer_run(run)
   dispatch()
   reply.generation, reply.quiet, reply.running = fleet.generation, is_quiet(), number(run.running)
   reply.paused, reply.cancelled = run.paused ~= nil, run.cancelled ~= nil
@@ -88,7 +88,7 @@ end)
 -- Replaces the nodes that each share's confined plans may use. Running units go on.
 ops.confine = owned(function(run)
   set(run, "allowed", cjson.encode(args.allowed))
-  runs_to_dispatch[run.id] = true
+  offer_run(run)
   dispatch()
 end)
 
@@ -145,11 +145,15 @@ ops.submit = owned(function(run)
   call("HSETNX", "xc:plan:" .. args.plan, "submitted", now)
   call("SADD", "xc:plans:" .. run.id, args.plan)
   local plan = load_plan(args.plan)
+  local was_closed = plan.closed
   set(plan, "closed", args.closed and may_close(plan) and 1)
   if args.positions[1] then
     enqueue_new(plan)
   end
-  runs_to_dispatch[run.id] = true
+  if was_closed and not plan.closed then
+    unpark(plan)
+    offer_run(run)
+  end
   dispatch()
 end)
 
@@ -173,7 +177,9 @@ local function drop(id)
     if close(plan) > 0 or not discard_waiting(plan) then
       return false
     end
-    for _, kind in ipairs({ "plan", "units", "payloads", "results", "blobs" }) do
+    save_turns()
+    delete(plan)
+    for _, kind in ipairs({ "units", "payloads", "results", "blobs" }) do
       call("UNLINK", "xc:" .. kind .. ":" .. id)
     end
     call("SREM", "xc:plans:" .. plan.run.id, id)
@@ -239,7 +245,9 @@ function ops.clear()
     for _, name in ipairs(call("SMEMBERS", "xc:tables:" .. run.id)) do
       call("UNLINK", "xc:table:" .. run.id .. ":" .. name)
     end
-    for _, kind in ipairs({ "run", "tables", "blobs", "mail", "uploads" }) do
+    delete(run)
+    call("ZREM", "xc:turns", run.id)
+    for _, kind in ipairs({ "shares", "tables", "blobs", "mail", "uploads" }) do
       call("UNLINK", "xc:" .. kind .. ":" .. run.id)
     end
     call("HDEL", "xc:runs", run.id)

@@ -15,7 +15,8 @@
 -- xc:nodes                 set     names of nodes
 -- xc:node:<node>           hash    spec (JSON), heard, drained, stalled, strikes, benched_until,
 --                                  extra_slots, memory, gpu:<name> (in use), held_for, held_until
--- xc:grants:<node>         hash    unit -> when its task was last sent, or 0 once begun
+-- xc:grants:<node>         hash    unit -> when its task was last sent, or once it is begun
+--                                  "<token> <claimant>"
 -- xc:idle:<queue>          zset    node -> free slots
 -- xc:leases                zset    unit -> deadline
 -- xc:holders               hash    key -> unit, or "quarantine"
@@ -33,13 +34,15 @@
 -- xc:uploads:<run>         stream  name, offset, body: pieces of files that are not yet on disk
 -- xc:answers:<token>       list    "<question> <body>"
 -- xc:plan:<plan>           hash    options (JSON), closed, running, submitted, waiting:<route>,
---                                  holds:<subqueue> (a node)
+--                                  holds:<subqueue> (a node), parked:<subqueue>
 -- xc:units:<plan>          hash    position -> JSON, or "done"
 -- xc:payloads:<plan>       hash    position -> bytes
 -- xc:results:<plan>        stream  about or batch (JSON), body
 -- xc:groups:<plan>         hash    group -> JSON: subqueue, keys, age, conflicts, blocker...
 -- xc:group:<group>         zset    position -> order of submission
--- xc:active                set     subqueues that have a ready group
+-- xc:turns                 zset    run -> its turn; these may have a ready group (see turns.lua)
+-- xc:shares:<run>          zset    share -> its turn
+-- xc:active:<run> <share>  zset    subqueue -> the age of its oldest ready group
 -- xc:ready:<subqueue>      zset    group -> age; these are not known to be blocked
 -- xc:blocked:<subqueue> <key>
 --                          zset    group -> age; these wait for the key
@@ -73,9 +76,23 @@ local function as_table(pairs_list)
   return fields
 end
 
--- Each hash is read at most once in a call, and `set` and `add` update both Redis and that copy.
--- The field `at` holds its key. A hash that does not exist has no other field.
-local hashes = {}
+-- Iterates over a sorted set, which must not change meanwhile. The first member usually ends the
+-- search, so it reads a few, and then more at a time.
+local function in_order(command, key)
+  local page, index, start, size = {}, 0, 0, 0
+  return function()
+    if index == size then
+      start, index, size = start + size, 0, 4 * size + 2
+      page = call(command, key, start, start + size - 1)
+    end
+    index = index + 1
+    return page[index]
+  end
+end
+
+-- Each hash is read at most once in a call. `set` and `add` change that copy, and `save_hashes`
+-- writes at the end what differs. The field `at` holds its key, and a missing hash has no other.
+local hashes, originals = {}, {}
 
 local function load(key)
   if not hashes[key] then
@@ -86,17 +103,39 @@ local function load(key)
 end
 
 local function set(hash, field, value)
-  if value then
-    call("HSET", hash.at, field, value)
-  elseif hash[field] then
-    call("HDEL", hash.at, field)
+  local before = originals[hash] or {}
+  if before[field] == nil then
+    before[field] = hash[field] or false
   end
-  hash[field] = value or nil
+  originals[hash], hash[field] = before, value or nil
 end
 
 local function add(hash, field, amount)
-  hash[field] = call("HINCRBY", hash.at, field, amount)
+  set(hash, field, number(hash[field]) + amount)
   return hash[field]
+end
+
+local function delete(hash)
+  call("UNLINK", hash.at)
+  originals[hash] = nil
+end
+
+local function save_hashes()
+  for hash, before in pairs(originals) do
+    local changed = {}
+    for field, was in pairs(before) do
+      local value = hash[field]
+      if value and value ~= was and value ~= tonumber(was) then
+        changed[#changed + 1], changed[#changed + 2] = field, value
+      elseif was and not value then
+        call("HDEL", hash.at, field)
+      end
+    end
+    if changed[1] then
+      call("HSET", hash.at, unpack(changed))
+    end
+  end
+  originals = {}
 end
 
 local fleet = load("xc:fleet")

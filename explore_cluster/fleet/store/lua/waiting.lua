@@ -3,16 +3,16 @@
 --
 -- When a key comes free, the oldest group blocked on it wakes, in each subqueue. If that group is
 -- then blocked by another key, it wakes the next. So a free key always has a ready claimant.
+--
+-- A group costs many commands. So units whose keys few others share begin in one *loose* group,
+-- which has no keys. Each is checked when its turn comes, and only then, if one of its keys is not
+-- simply free, moves to the group of its keys.
 
 -- A group reserves its keys once it has found one of them taken this many times. Fewer would
 -- idle busy keys more often; more would let units with several keys wait longer.
 local CONFLICTS_BEFORE_RESERVING = 16
--- A batch starts its units ahead of older ones in other groups, so short groups are not batched.
-local SHORTEST_GROUP_TO_BATCH = 16
 -- The blocker of a group whose keys belong to different nodes. No real key is blank.
 local SPLIT = ""
-
-local runs_to_dispatch = {} -- runs whose units may have become runnable during this call
 
 local function load_group(plan_id, id)
   return decode(call("HGET", "xc:groups:" .. plan_id, id))
@@ -24,22 +24,12 @@ end
 
 local function make_ready(subqueue, group_id, age)
   call("ZADD", "xc:ready:" .. subqueue.id, age, group_id)
-  call("SADD", "xc:active", subqueue.id)
-  subqueue.head, runs_to_dispatch[subqueue.plan.run.id] = nil, true
+  subqueue.head, changed_subqueues[subqueue], offered[subqueue] = nil, true, true
 end
 
 local function make_unready(subqueue, group_id)
   call("ZREM", "xc:ready:" .. subqueue.id, group_id)
-  subqueue.head = nil
-  if call("EXISTS", "xc:ready:" .. subqueue.id) == 0 then
-    call("SREM", "xc:active", subqueue.id)
-  end
-end
-
--- The subqueue's oldest ready group, as { id, age }.
-local function head(subqueue)
-  subqueue.head = subqueue.head or call("ZRANGE", "xc:ready:" .. subqueue.id, 0, 0, "WITHSCORES")
-  return subqueue.head
+  subqueue.head, changed_subqueues[subqueue] = nil, true
 end
 
 local function wake_in_subqueue(key, subqueue)
@@ -75,10 +65,11 @@ end
 local function join_group(plan, alike, avoid, members)
   local route = (alike.needs or "") .. " " .. alike.queue
   local subqueue = load_subqueue(plan.id .. " " .. (avoid or "") .. " " .. route)
-  local id = redis.sha1hex(subqueue.id .. cjson.encode(alike.keys) .. tostring(alike.batchable))
+  local keys = alike.loose and "loose" or cjson.encode(alike.keys)
+  local id = redis.sha1hex(subqueue.id .. keys .. tostring(alike.batchable))
   if call("EXISTS", "xc:group:" .. id) == 0 then
     local group = { id = id, subqueue = subqueue.id, keys = alike.keys, conflicts = 0 }
-    group.age, group.batchable = tonumber(members[2]), alike.batchable
+    group.age, group.batchable, group.loose = tonumber(members[2]), alike.batchable, alike.loose
     save_group(plan, group)
     make_ready(subqueue, id, group.age)
   end
@@ -118,12 +109,11 @@ local function count_conflict(plan, group)
   end
 end
 
--- Takes the group's oldest unit, whose keys the caller is about to hold. If the group is batchable
--- and long, it takes up to `batch` units, and lists the others in the first one's `batch_members`.
-local function dequeue(subqueue, group, batch)
+-- Takes the group's oldest `count` units, whose keys the caller is about to hold. Returns a flat
+-- list of each one's position and order.
+local function dequeue(subqueue, group, count)
   local plan, members = subqueue.plan, "xc:group:" .. group.id
-  local long = batch and group.batchable and call("ZCARD", members) >= SHORTEST_GROUP_TO_BATCH
-  local taken = call("ZPOPMIN", members, long and batch or 1)
+  local taken = call("ZPOPMIN", members, count)
   local following = call("ZRANGE", members, 0, 0, "WITHSCORES")
   if group.conflicts >= CONFLICTS_BEFORE_RESERVING then
     for _, key in ipairs(group.keys) do
@@ -143,9 +133,7 @@ local function dequeue(subqueue, group, batch)
     make_ready(subqueue, group.id, following[2])
   end
   add(plan, "waiting:" .. subqueue.route, -#taken / 2)
-  local unit = load_waiting_unit(plan, taken[1], taken[2])
-  unit.batch_members = taken[3] and { unpack(taken, 3) }
-  return unit
+  return taken
 end
 
 -- Whether only running units stand between a group and its grant.
