@@ -10,7 +10,7 @@ from explore_cluster.fleet.client.mail import Mailbox
 from explore_cluster.fleet.client.run_lease import RunLease
 from explore_cluster.fleet.protocol.code import gather
 from explore_cluster.fleet.protocol.program import Installation, Program
-from explore_cluster.fleet.protocol.units import PlanOptions, Unit
+from explore_cluster.fleet.protocol.units import PlanOptions, Route, Unit
 from explore_cluster.fleet.protocol.workspace import Workspace
 from explore_cluster.fleet.slot.slot import Slot, UnitsFailed
 from explore_cluster.fleet.store.address import Address
@@ -122,7 +122,7 @@ def test_a_unit_whose_question_has_no_coordinator_waits_again(bench):
 
     work = survey_work(bench.lease.store)
     assert not work.running
-    assert work.runs["run"].plans["run.plan"].waiting == {"default": 1}
+    assert dict(work.runs["run"].plans["run.plan"].waiting()) == {Route("default"): 1}
 
 
 def test_a_unit_fetches_a_file_of_its_plan_by_hash(bench, tmp_path):
