@@ -121,12 +121,11 @@ def rerun_unit(
 def _find(
     directory: RunDirectory, manifest: Manifest, unit_id: str
 ) -> tuple[origins.UnitId, UnitEntry]:
+    replicates = {(r.arm_key, r.replicate): r for r in stored_replicates(directory, manifest)}
     place = origins.UnitId.parse(unit_id)
-    for each in stored_replicates(directory, manifest) if place else ():
-        assert place
-        if (each.arm_key, each.replicate) == place[:2] and 0 < place.epoch <= each.checkpoint.epoch:
-            for entry in each.history.entries_at(place.epoch, {place.position}, UnitEntry).values():
-                return place, entry
+    if place and (own := replicates.get(place[:2])) and 0 < place.epoch <= own.checkpoint.epoch:
+        for entry in own.history.entries_at(place.epoch, {place.position}, UnitEntry).values():
+            return place, entry
     raise InputError(
         f"the run has no unit {unit_id!r:.200}; an id is ARM/REPLICATE/EPOCH/POSITION, and "
         "`findings`, `explain` and `export --with-items` print them"

@@ -170,6 +170,15 @@ def test_each_arm_has_its_own_options_and_each_replicate_its_own_planner(fleet, 
         assert each.best_record == min(own, key=lambda row: row["loss"])
 
 
+def test_a_misspelt_objective_is_said_at_the_first_boundary(fleet, lab, caplog):
+    file = experiment(lab, top={"objective": {"field": "Loss", "goal": "minimize"}})
+
+    with pytest.raises(KeyboardInterrupt):
+        fleet.run(file, on_boundary=interrupt_at(1))
+
+    assert 'has the field "Loss"; did you mean "loss"?' in caplog.text
+
+
 OUTAGE = """
 
 class Fragile(Hill):

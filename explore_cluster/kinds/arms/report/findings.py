@@ -211,7 +211,10 @@ def tally(findings: Sequence[FindingSummary]) -> str:
 
 
 def tally_of(counts: dict[FindingKind, int]) -> str:
-    kinds = [count(n, KIND_NOUNS[kind]).replace("crashs", "crashes") for kind, n in counts.items()]
+    kinds = [
+        f"{n:,} crashes" if kind == "crashed" and n > 1 else count(n, KIND_NOUNS[kind])
+        for kind, n in counts.items()
+    ]
     if not kinds:
         return "No findings: no record has a flag, and none is a hang, a crash or an error."
     return f"{count(sum(counts.values()), 'finding')}: {', '.join(kinds)}"
