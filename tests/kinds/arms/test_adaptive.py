@@ -5,6 +5,7 @@ from collections import Counter
 from dataclasses import replace
 
 import pytest
+from pydantic import TypeAdapter
 
 from explore_cluster.kinds.arms.items import Item
 from explore_cluster.kinds.arms.planners import built_in
@@ -158,6 +159,27 @@ def test_a_chain_of_follow_ups_goes_one_deeper_each_epoch():
     assert Simulation(seeds("a"), execute, size=4, archive=8).run(50).novelty == 50
 
 
+def test_a_chain_whose_items_grow_is_not_held_back_by_its_small_beginnings():
+    def execute(item, epoch, seed):
+        path = item.get("path", [])
+        return {"observation_keys": [len(path)], "follow_ups": [{"path": [*path, "a step"]}]}
+
+    assert Simulation(seeds("a"), execute, size=1).run(50).novelty == 50
+
+
+def test_small_follow_ups_get_more_tries_and_large_ones_still_get_some():
+    lengths = {"small": 1, "large": 10_000, "usual": 100, "newest": 100}
+    offers = [{"item_id": name, "text": "x" * length} for name, length in lengths.items()]
+
+    def execute(item, epoch, seed):
+        return {"observation_keys": ["the same"], "follow_ups": offers}
+
+    tries = tally(Simulation(seeds("a"), execute, size=10).run(30).epochs, "item_id")
+
+    assert tries["small"] > tries["usual"] > tries["large"] > 0
+    assert tries["small"] > 4 * tries["large"]
+
+
 def test_useless_follow_ups_do_not_crowd_out_the_seed_that_offers_them():
     def execute(item, epoch, seed):
         return {} if "text" in item else offering(item, epoch, seed)
@@ -188,6 +210,25 @@ def test_a_full_archive_evicts_the_most_tried_of_the_family_with_most():
     archive.trim(3, tries={names[0]: 9, names[2]: 1})
 
     assert [archive.item(name).fields["text"] for name in archive.follow_ups] == ["1", "2", "4"]
+
+
+def test_a_full_archive_evicts_a_large_follow_up_before_an_older_small_one():
+    archive = Archive()
+    for text in ("a", "b" * 200, "c"):
+        archive.add({"text": text}, "a")
+
+    archive.trim(2, tries={})
+
+    assert [archive.item(name).fields["text"] for name in archive.follow_ups] == ["a", "c"]
+
+
+def test_follow_ups_that_were_stored_with_no_size_count_as_usual_beside_new_ones():
+    stored = {"follow_ups": {"old": {"family": "a", "item": '{"family": "a"}'}}}
+    archive = TypeAdapter(Archive).validate_python(stored)
+
+    archive.add({"text": "x" * 1000}, "a")
+
+    assert list(archive.costs().values()) == [1, 1]
 
 
 def test_the_archive_is_bounded_in_bytes_and_large_items_do_not_push_out_a_small_one():

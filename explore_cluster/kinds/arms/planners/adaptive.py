@@ -2,7 +2,8 @@
 
 Two choices make a draw. A family is picked by its weight (see `yields`), above a floor that serves
 every family in turn. Within it, a source (a seed or an archived follow-up) is picked with a bias to
-the least tried. Only `learn` changes the state, so a plan depends on a checkpoint and nothing else.
+the least tried and the smallest. Only `learn` changes the state, so a plan depends on a checkpoint
+and nothing else.
 """
 
 import heapq
@@ -70,10 +71,11 @@ class Adaptive:
             sources[draw.family].append(draw)
         seed_counts = Counter(draw.family for draw in listed)
         sizes = {family: seed_counts[family] or 1 for family in sources}
-        drawn = []
+        drawn, costs = [], self.archive.costs()
         for family, share in self._shares(sizes, count, pending).items():
             weights = {
-                draw: (1 + self._tries(draw) + taken[draw]) ** -2 for draw in sources[family]
+                draw: (self._load(draw, costs.get(draw.source, 1)) + taken[draw]) ** -2
+                for draw in sources[family]
             }
             drawn += _apportion(weights, share, Counter())
         return [(draw, listed.get(draw) or self.archive.item(draw.source)) for draw in drawn]
@@ -122,12 +124,12 @@ class Adaptive:
         weights = {name: sizes[name] * merit for name, merit in zip(names, merits, strict=True)}
         return shares + Counter(_apportion(weights, count - shares.total(), shares))
 
-    def _tries(self, draw: Draw) -> float:
-        """A source's tries. Follow-ups add their family's misses, or useless ones would crowd out
-        seeds."""
+    def _load(self, draw: Draw, cost: float) -> float:
+        """The cost of a source's tries, with the next one. Follow-ups add their family's misses, or
+        useless ones would crowd out seeds."""
         family = self.families.get(draw.family)
         shared = _TRIES_A_MISS * family.misses if family and draw.follow_up else 0
-        return self.tries.get(draw.source, 0) + shared
+        return (1 + self.tries.get(draw.source, 0)) * cost + shared
 
     def _note(self, epoch: int, draw: Draw, records: Sequence[Record]) -> None:
         novelty = max(0, sum(record.novel_value for record in records))
