@@ -1,21 +1,16 @@
 """Starting a child under a keeper. Every long-lived child is started this way."""
 
 import contextlib
-import json
 import os
 import signal
 import subprocess
-import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
 from explore_cluster.base import keeper
-
-
-def module_command(module: str, *arguments: str, python: str = sys.executable) -> list[str]:
-    """The command that runs one of our modules, whatever files the working folder holds."""
-    return [python, "-P", "-m", module, *arguments]
+from explore_cluster.base.forks import Spare, take_spare
+from explore_cluster.base.forks import module_command as module_command
 
 
 class Child:
@@ -39,19 +34,25 @@ class Child:
     ) -> None:
         theirs, ours = os.pipe()
         self._lifeline = os.fdopen(ours, "wb", buffering=0)
-        options = {"own_group": own_group, "grace": grace, "scratch": scratch and str(scratch)}
-        keep = [sys.executable, "-I", "-S", keeper.__file__, str(theirs), str(os.getpid())]
+        options = keeper.Options(theirs, os.getpid(), own_group, grace, str(scratch or ""), child=0)
+        self._keeper: subprocess.Popen[bytes] | Spare
         try:
-            self._keeper = subprocess.Popen(
-                [*keep, json.dumps(options), *command],
-                env=environment,
-                cwd=folder,
-                stdin=subprocess.DEVNULL,
-                stdout=output or 2,
-                stderr=output,
-                pass_fds=[theirs, *inherits],
-                start_new_session=own_group,
-            )
+            if spare := take_spare(command):
+                streams = dict.fromkeys((1, 2), output.fileno() if output else 2)
+                passed = {each: each for each in (theirs, *inherits)}
+                spare.start(options, environment, folder, streams | passed)
+                self._keeper = spare
+            else:
+                self._keeper = subprocess.Popen(
+                    keeper.command_line(options, command),
+                    env=environment,
+                    cwd=folder,
+                    stdin=subprocess.DEVNULL,
+                    stdout=output or 2,
+                    stderr=output,
+                    pass_fds=[theirs, *inherits],
+                    start_new_session=own_group,
+                )
         finally:
             os.close(theirs)
 

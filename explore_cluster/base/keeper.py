@@ -1,6 +1,6 @@
 """A process that runs one command, and sees to it that nothing of it outlives its owner.
 
-    keeper.py LIFELINE_FD OWNER_PID OPTIONS_JSON COMMAND...
+    keeper.py OPTIONS... COMMAND...
 
 The owner writes deadlines to the lifeline, as doubles on the monotonic clock. Past the latest one,
 the command and its descendants are suspended, until a later one arrives. When the lifeline closes,
@@ -12,7 +12,6 @@ There is one for every runner, so it uses only the standard library and starts w
 
 import contextlib
 import ctypes
-import json
 import math
 import os
 import select
@@ -20,26 +19,47 @@ import signal
 import struct
 import sys
 import time
-from collections import defaultdict
+from collections import defaultdict, namedtuple
+from collections.abc import Sequence
 
 DEADLINE = struct.Struct("d")
 END = -math.inf  # As a deadline, this counts as closing the lifeline.
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 # A fork of the owner may hold the lifeline open, so the owner's life is also checked this often.
 _POLL_SECONDS = 0.25
-_TERMINAL_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+TERMINAL_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+# `child` is the command's pid if it has been started already, and else 0. Importing `typing` or
+# `json` would add half to the time in which a keeper starts.
+Options = namedtuple("Options", "lifeline owner own_group grace scratch child")
+_OPTION_TYPES = (int, int, int, float, str, int)
+
+
+def command_line(options: Options, command: Sequence[str]) -> list[str]:
+    words = (str(kind(value)) for kind, value in zip(_OPTION_TYPES, options, strict=True))
+    return [sys.executable, "-I", "-S", __file__, *words, *command]
+
+
+def fork(options: Options) -> int:
+    """As `os.fork`. The child is made ready to run the command, and this process to keep it."""
+    _prctl(_PR_SET_CHILD_SUBREAPER, 1)  # so that a daemon stays our descendant
+    if pid := os.fork():
+        return pid
+    os.close(options.lifeline)
+    _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    if options.own_group:
+        os.setpgid(0, 0)
+    for number in TERMINAL_SIGNALS:  # In the owner's group, those are meant for the owner.
+        signal.signal(number, signal.SIG_DFL if options.own_group else signal.SIG_IGN)
+    return 0
 
 
 class Kept:
     """The command's process and all that descend from it."""
 
-    def __init__(self, command: list[str], lifeline: int, own_group: bool) -> None:
+    def __init__(self, pid: int, own_group: bool) -> None:
         self.status: int | None = None
-        self._own_group = own_group
-        _prctl(_PR_SET_CHILD_SUBREAPER, 1)  # so that a daemon stays our descendant
-        self._pid = os.fork()
-        if self._pid == 0:
-            _become(command, lifeline, own_group)
+        self._pid, self._own_group = pid, own_group
 
     def reap(self) -> bool:
         """Collect the children that have ended. Returns whether any is left."""
@@ -70,14 +90,10 @@ class Kept:
             self.signal_all(signal.SIGKILL)
 
 
-def _become(command: list[str], lifeline: int, own_group: bool) -> None:
+def _start(command: list[str], options: Options) -> int:
+    if pid := fork(options):
+        return pid
     try:
-        os.close(lifeline)
-        _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-        if own_group:
-            os.setpgid(0, 0)
-        for number in _TERMINAL_SIGNALS:  # In the owner's group, those are meant for the owner.
-            signal.signal(number, signal.SIG_DFL if own_group else signal.SIG_IGN)
         os.execvp(command[0], command)
     except OSError as error:
         print(f"cannot start {command[0]}: {error.strerror}", file=sys.stderr, flush=True)
@@ -130,21 +146,22 @@ def _watch(kept: Kept, lifeline: int, owner: int, alarm: int) -> None:
 
 
 def main() -> int:
-    lifeline, owner, options = int(sys.argv[1]), int(sys.argv[2]), json.loads(sys.argv[3])
+    words, command = sys.argv[1 : 1 + len(_OPTION_TYPES)], sys.argv[1 + len(_OPTION_TYPES) :]
+    options = Options(*(kind(word) for kind, word in zip(_OPTION_TYPES, words, strict=True)))
     alarm, ring = os.pipe()
     os.set_blocking(ring, False)
     signal.set_wakeup_fd(ring, warn_on_full_buffer=False)
-    for number in (signal.SIGCHLD, *_TERMINAL_SIGNALS):
+    for number in (signal.SIGCHLD, *TERMINAL_SIGNALS):
         signal.signal(number, lambda *_: None)
-    kept = Kept(sys.argv[4:], lifeline, options["own_group"])
+    kept = Kept(options.child or _start(command, options), options.own_group)
     try:
-        _watch(kept, lifeline, owner, alarm)
+        _watch(kept, options.lifeline, options.owner, alarm)
     finally:
-        kept.end(options["grace"])
-        if options["scratch"]:
+        kept.end(options.grace)
+        if options.scratch:
             import shutil
 
-            shutil.rmtree(options["scratch"], ignore_errors=True)
+            shutil.rmtree(options.scratch, ignore_errors=True)
     assert kept.status is not None
     return kept.status if kept.status >= 0 else 128 - kept.status
 

@@ -13,6 +13,7 @@ from typing import Any
 from billiard.process import current_process
 from celery import signals
 from celery.app.trace import setup_worker_optimizations
+from celery.concurrency.prefork import TaskPool
 from celery.worker import WorkController
 from celery.worker.consumer import Consumer
 from kombu.transport.redis import Channel
@@ -92,7 +93,7 @@ def main() -> None:
     WorkController(
         app=app,
         hostname=hostname,
-        pool_cls="prefork",
+        pool_cls=TaskPool,
         consumer_cls=_Consumer,
         concurrency=config.slots,
         queues=[queue_name(config.node)],

@@ -1,6 +1,7 @@
 """An idle node's memory and CPU, and how soon commands get going."""
 
 import contextlib
+import os
 import tempfile
 import time
 from pathlib import Path
@@ -8,7 +9,7 @@ from statistics import median
 
 from tests.support.lab import Lab, items
 
-SLOTS, IDLE_SECONDS = 4, 20
+SLOTS, IDLE_SECONDS, RUNS = 4, 20, 5
 
 
 def seconds_to_help(lab):
@@ -28,8 +29,10 @@ def main():
         del lab.environment["EXPLORE_CLUSTER_LEASE_SECONDS"]
         lab.experiment(items(2))
         print(f"  --help: {median(seconds_to_help(lab) for _ in range(7)):.2f} s")
-        first = median(seconds_to_first_item(lab, number) for number in range(5))
+        before = sum(os.times()[2:4])
+        first = median(seconds_to_first_item(lab, number) for number in range(RUNS))
         print(f"  a local run's first item: {first:.2f} s")
+        print(f"    CPU of all its processes: {(sum(os.times()[2:4]) - before) / RUNS:.2f} s")
 
         lab.use_server()
         family = lab.nodes("idle", slots=SLOTS)["idle"].family()

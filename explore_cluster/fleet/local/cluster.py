@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import importlib
 import json
 import logging
 import os
@@ -16,6 +17,7 @@ from typing import BinaryIO, Self
 
 from explore_cluster.base.child import Child, module_command
 from explore_cluster.base.errors import ExploreClusterError
+from explore_cluster.base.forks import discard_spares, fork_spares
 from explore_cluster.base.locks import take_lock
 from explore_cluster.base.machine import thread_limits, usable_cores
 from explore_cluster.fleet.local.installing import require_server
@@ -46,12 +48,19 @@ _LEAVING_SECONDS = EXIT_SECONDS + 1  # for a node's runners to exit, and for it 
 _START_PATIENCE_SECONDS = 120
 _LONGEST_SOCKET_FOLDER = 60  # A socket's whole path must fit in about 100 bytes.
 _REVIVALS_A_MINUTE = 10
+_NODE_MODULE = "explore_cluster.fleet.node"
 
 log = logging.getLogger(__name__)
 
 
 def default_slots() -> int:
     return usable_cores()
+
+
+def fork_nodes_early() -> None:
+    """Let the usual two nodes start with this process's imports. Call it before users' code."""
+    importlib.import_module("explore_cluster.fleet.consumer")  # once, and not in each node
+    fork_spares(_NODE_MODULE, 2)
 
 
 def divide_machine(slots: int, alike: int = 0, *, whole: bool = False) -> list[Offer]:
@@ -144,6 +153,7 @@ class LocalCluster:
             )
             local = LocalNode(offer=offer, data=dict(data), program=program.digest())
             self._add(name, functools.partial(self._spawn_node, settings, local, folder))
+        discard_spares()
 
     def merge_nodes(self) -> None:
         """Replace several nodes by one with all that they had, as items ask for resources."""
@@ -159,7 +169,7 @@ class LocalCluster:
                 self.revive()
                 if time.monotonic() > give_up:
                     raise self._failure(min(late), "did not start")
-                time.sleep(0.03)
+                time.sleep(0.01)
             if self._private:  # No other node will come, so the run would wait for ever.
                 refusals = [n.refuses.get(program) for n in survey_fleet(store).nodes.values()]
                 if refusals and all(refusals):
@@ -233,7 +243,7 @@ class LocalCluster:
                         return True
                     except Incompatible:
                         _keep_only_results(store)
-                time.sleep(0.01)
+                time.sleep(0.003)
         self._children["redis"][0].close()
         return False
 
@@ -246,9 +256,8 @@ class LocalCluster:
         environment[LOCAL_VARIABLE] = local.model_dump_json()
         environment["PYTHONPATH"] = os.pathsep.join(str(Path(path).absolute()) for path in sys.path)
         with self._log(settings.name) as output:
-            command = module_command("explore_cluster.fleet.node")
             return Child(
-                command,
+                module_command(_NODE_MODULE),
                 environment=environment,
                 output=output,
                 folder=folder,

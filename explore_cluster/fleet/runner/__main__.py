@@ -5,6 +5,11 @@ It reads a `RunnerConfig`, answers with an outcome once the handler is loaded, a
 exits as any Python program does.
 """
 
+import gc
+
+if __name__ == "__main__":
+    gc.disable()  # until `_load`: our imports make no garbage, and looking costs a tenth of a start
+
 import contextlib
 import faulthandler
 import functools
@@ -83,6 +88,8 @@ def _load(config: RunnerConfig, installed: Installation) -> Handler:
     PinnedModules(Path(installed.folder), installed.origins, sources).install()
     program = installed.program
     make_handler: HandlerFactory = load_plugin(program.handler)
+    gc.freeze()
+    gc.enable()
     run_folder = workspace.run_folder(program.run)
     return make_handler(
         HandlerContext(program, config.node, config.slot, run_folder, installed.sent)
