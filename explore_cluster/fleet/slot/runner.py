@@ -71,6 +71,10 @@ class Runner:
         return not self._closed and self._child.alive
 
     @property
+    def is_warm(self) -> bool:
+        return self.pid is not None and self.alive
+
+    @property
     def exiting(self) -> bool:
         """It has been retired, and still has time to run its exit handlers."""
         return self._child.alive and time.monotonic() < self._exit_by

@@ -25,6 +25,8 @@ from explore_cluster.fleet.slot.runner_output import RunnerOutput
 # A runner is replaced once it has grown by this much of its slots' share of the machine's memory.
 _GROWTH_SHARE = 0.5
 _RETIRING_POLL_SECONDS = 0.1
+# A slot keeps this many runners at most. The one that has gone unused for longest makes way.
+MAX_RUNNERS = 4
 
 
 class RunnerKey(NamedTuple):
@@ -46,6 +48,7 @@ class RunnerPool:
         self._outputs: dict[str, RunnerOutput] = {}
         self._workspace, self._node, self._slot = workspace, node, slot
         self._runners: dict[RunnerKey, Runner] = {}
+        """The least recently used comes first."""
         self._usual_devices = () if hides_gpus else None
         self.idle_gpus = IdleGpus(workspace)
         self._lock = threading.Lock()
@@ -68,6 +71,12 @@ class RunnerPool:
             for runner in self._runners.values():
                 runner.run_until(math.inf)
 
+    @property
+    def warm_programs(self) -> list[str]:
+        """Those with a loaded runner, the most recently used first. Read it while `in_use`."""
+        warm = (key.program for key, each in reversed(self._runners.items()) if each.is_warm)
+        return list(dict.fromkeys(warm))
+
     def key_of(self, work: Work) -> RunnerKey:
         devices = self._usual_devices if work.devices is None else work.devices
         return RunnerKey(work.program, work.needs.slots, devices)
@@ -76,9 +85,12 @@ class RunnerPool:
         """Clear away what would be in this runner's way. Call it until it returns True.
 
         That is a predecessor that is still exiting, and may hold a port or a device; this slot's
-        runner on other GPUs; and, for a new runner, other slots' idle runners on its GPUs.
+        runner on other GPUs; and, for a new runner, those that would exceed `MAX_RUNNERS`, and
+        other slots' idle runners on its GPUs.
         """
         others = [runner for each, runner in self._runners.items() if each.devices and each != key]
+        if len(self._runners) >= MAX_RUNNERS and not self._is_warm(key):
+            others += self._surplus(key)
         for runner in others:
             runner.retire()
         own = self._runners.get(key)
@@ -88,6 +100,18 @@ class RunnerPool:
             runner.close()
         self.idle_gpus.release()
         return bool(own and own.alive) or self.idle_gpus.evict_others(key.devices or ())
+
+    def _is_warm(self, key: RunnerKey) -> bool:
+        return key in self._runners and self._runners[key].is_warm
+
+    def _surplus(self, key: RunnerKey) -> list[Runner]:
+        """The least recently used of those that could stay, so that one more has room."""
+        staying = [
+            runner
+            for each, runner in self._runners.items()
+            if each != key and not each.devices and (runner.alive or runner.exiting)
+        ]
+        return staying[: max(0, len(staying) + 1 - MAX_RUNNERS)]
 
     def get(self, key: RunnerKey) -> Runner | None:
         """A runner, or None if the node no longer has the program."""
@@ -110,7 +134,9 @@ class RunnerPool:
                 max_growth=self._max_growth * key.slots,
             )
             installed, output = Installation.model_validate_json(stored), self._outputs[key.program]
-            runner = self._runners[key] = Runner(config, installed, self._variables(key), output)
+            runner = Runner(config, installed, self._variables(key), output)
+        self._runners.pop(key, None)
+        self._runners[key] = runner
         return runner
 
     def _variables(self, key: RunnerKey) -> dict[str, str]:
