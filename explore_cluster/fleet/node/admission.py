@@ -26,6 +26,7 @@ from explore_cluster.fleet.protocol.program import Code, Installation, Program
 from explore_cluster.fleet.protocol.workspace import EXIT_SECONDS, Workspace
 from explore_cluster.fleet.store import blobs
 from explore_cluster.fleet.store.connection import Store, Unreachable
+from explore_cluster.fleet.store.survey import ANY_QUEUE
 
 # A refusal is looked at again this often, in case the owner has installed what was missing.
 _RECONSIDER_SECONDS = 5.0
@@ -55,6 +56,8 @@ class Admission:
         """Those of accepted programs, by program and name. Replaced whole, never changed."""
         self._provisions: dict[str, Provisions] = {}
         self._worth_preparing: Collection[str] = ()
+        self._unfetched: set[str] = set()
+        """Programs that it would accept, but whose code stays in Redis until work waits."""
         self.verdicts: dict[str, str | None] = {}
         """For each program, why it is refused, or None. Replaced whole, never changed."""
         shutil.rmtree(workspace.programs, ignore_errors=True)
@@ -62,7 +65,7 @@ class Admission:
 
     @property
     def preparing(self) -> dict[str, str]:
-        """For each program whose data or environment is still missing, how that stands."""
+        """For each program whose code, data or environment is still missing, how that stands."""
         accepted = {program for program, why in self.verdicts.items() if why is None}
         return {n: p.activity for n, p in list(self._provisions.items()) if n not in accepted}
 
@@ -100,6 +103,9 @@ class Admission:
             if program in self._worth_preparing:
                 provisions.start(self._store.address, self._wake.set)
             return
+        if program in self._unfetched and program not in self._worth_preparing:
+            return
+        self._unfetched.discard(program)
         verdict = None
         if not accepted:
             try:
@@ -145,12 +151,13 @@ class Admission:
         shutil.rmtree(self._workspace.programs / program, ignore_errors=True)
 
     def _release(self, program: str) -> None:
+        self._unfetched.discard(program)
         self.servers = {key: spec for key, spec in self.servers.items() if key[0] != program}
         if provisions := self._provisions.pop(program, None):
             provisions.close()
 
     def _install(self, run: str, name: str) -> bool:
-        """Returns False if its data or environment must come first."""
+        """Returns False if its data or environment must come first, or its code can wait."""
         try:
             program = Program.model_validate_json(blobs.fetch_piece(self._store, run, "program"))
         except ValidationError:
@@ -183,6 +190,9 @@ class Admission:
             raise provisions.error
         packages = site_packages(provisions.environment) if provisions.environment else None
         _check_installed(code, packages)
+        if folder == files and not (name in self._worth_preparing or self._expects_work(program)):
+            self._unfetched.add(name)
+            return False
         self._workspace.root.mkdir(exist_ok=True)  # but not a deleted run directory that held it
         files.mkdir(parents=True, exist_ok=True)
         for path, pieces in sources.items():
@@ -205,6 +215,11 @@ class Admission:
         (files.parent / "new").write_text(installation.model_dump_json(), encoding="utf-8")
         (files.parent / "new").replace(self._workspace.installation(name))
         return True
+
+    def _expects_work(self, program: Program) -> bool:
+        """Whether it serves the queue that such a program's units usually ask for."""
+        home = built_ins().home_queue(program.handler, program.code.plugins.values())
+        return not {home, ANY_QUEUE}.isdisjoint(self._settings.queues)
 
     def _check_models(self, program: Program) -> None:
         """An owner who names endpoints allows no others. With none, only sent code gets a key."""
