@@ -6,6 +6,7 @@ A claim is a ledger key for one observation key or one flag. Only its first sigh
 import functools
 import hashlib
 import operator
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
@@ -14,6 +15,8 @@ from explore_cluster.fleet.client.run_lease import RunLease
 from explore_cluster.kinds.arms.records import Record, UnitEntry
 
 _LONGEST_CLAIM = 80  # A longer one is hashed, so that memory follows the number of keys.
+_BUCKETS = 2**14
+_SEPARATOR = b"\xff"  # UTF-8 has no such byte.
 
 
 class Ledger(Protocol):
@@ -114,14 +117,23 @@ class RedisLedger:
 
 
 class MemoryLedger:
-    """A ledger in memory, against which `verify` checks what Redis decided."""
+    """A ledger in memory, against which `verify` checks what Redis decided.
+
+    A set would spend about 100 bytes on each claim besides its text. So the claims are kept whole
+    but end to end, in buckets by their hash, and cost one byte each.
+    """
 
     def __init__(self) -> None:
-        self._seen: set[str] = set()
+        self._buckets: defaultdict[int, bytearray] = defaultdict(lambda: bytearray(_SEPARATOR))
 
     def first_seen(self, claims: dict[str, str]) -> set[str]:
-        fresh = claims.keys() - self._seen
-        self._seen |= fresh
+        fresh = set()
+        for claim in claims:
+            bucket = self._buckets[hash(claim) % _BUCKETS]
+            ended = claim.encode(errors="surrogatepass") + _SEPARATOR
+            if _SEPARATOR + ended not in bucket:
+                bucket += ended
+                fresh.add(claim)
         return fresh
 
 

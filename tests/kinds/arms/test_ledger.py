@@ -93,3 +93,13 @@ def test_totals_carry_no_floating_point_noise():
     totals.add(entries(*records), new_keys=0, minute=1)
 
     assert totals.raw_value == totals.novel_value == totals.families["f"].novel_value == 0.3
+
+
+@given(st.lists(st.lists(st.lists(st.sampled_from("a\0\xff\udcff"), max_size=3).map("".join))))
+def test_the_ledger_in_memory_tells_claims_apart_even_when_all_share_a_bucket(epochs):
+    ledger, seen = MemoryLedger(), set()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("explore_cluster.kinds.arms.ledger._BUCKETS", 1)
+        for claims in epochs:
+            assert ledger.first_seen(dict.fromkeys(claims, "")) == set(claims) - seen
+            seen.update(claims)
