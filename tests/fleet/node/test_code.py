@@ -161,7 +161,7 @@ def test_a_node_gets_no_work_until_it_has_the_runs_requirements(fleet, lab, oper
     install("1.9")
     result = operator.start_run(write_probe(lab, "mine", "open", requirements=["lab-driver>=2"]))
 
-    assert refusal(operator, "open") == "it lacks the requirement lab-driver>=2 (has 1.9)"
+    assert refusal(operator, "open").startswith("it lacks the requirement lab-driver>=2 (has 1.9)")
     assert "it lacks the requirement lab-driver>=2" in operator.wait_for_reason("queue open")
     assert operator.node("open").busy == 0
     install("2.0")

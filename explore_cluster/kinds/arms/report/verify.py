@@ -71,7 +71,7 @@ def _recount(
         entries = list(history.entries(epoch, UnitEntry))
         records = [record for entry in entries for record in entry.records]
         stored = [(record.raw_value, record.novel_value) for record in records]
-        new_keys = credit(ledger, epoch, entries).new_keys
+        new_keys = credit(ledger, epoch, entries, for_router=False).new_keys
         for record, paid in zip(records, stored, strict=True):
             if paid != (record.raw_value, record.novel_value):
                 how = f"gives item {record.item_id!r:.80} other credit than a fresh ledger does"
@@ -84,6 +84,7 @@ def _recount(
         item_files.update(digest for entry in entries for digest in entry.item_files or ())
         if point != totals.point(epoch, *minutes):
             raise damaged(history.epoch_path(epoch), "has totals that its records do not add up to")
+        del entries, records  # or two epochs would be in memory while the next is read
     for digest in sorted(item_files):
         check_item_file(history.directory, digest)
     state = ReplicateState.of(checkpoint, history)
