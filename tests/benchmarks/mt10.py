@@ -13,12 +13,12 @@ from tests.support.following import MT10
 SEEDS = list(range(20))
 
 
-def natively_solved(task):
+def natively_solved(task, seeds):
     from metaworld.env_dict import ALL_V3_ENVIRONMENTS
     from metaworld.policies import ENV_POLICY_MAP
 
     solved = 0
-    for seed in SEEDS:
+    for seed in seeds:
         world, expert = ALL_V3_ENVIRONMENTS[task](), ENV_POLICY_MAP[task]()
         world._set_task_called = world.seeded_rand_vec = True
         world._freeze_rand_vec = world._partially_observable = False
@@ -33,20 +33,24 @@ def natively_solved(task):
     return solved
 
 
-def main():
+def compare(tasks, seeds):
     warnings.filterwarnings("ignore", module="metaworld.policies")
     experiment = {
-        "tasks": MT10,
-        "seeds": SEEDS,
+        "tasks": tasks,
+        "seeds": seeds,
         "robot": {"options": {"cameras": []}},
         "script": {"replies": ["<python>run_policy('expert')</python>"]},
     }
     with tempfile.TemporaryDirectory() as folder:
         result = run_episodes(experiment, f"{folder}/run", local_slots=2)
     assert result.status == "passed", result.error
-    print(f"{'task':26}joint control  rejections  native")
+    print(f"{'task':30}joint control  rejections  native")
     native = 0
     for task, rate in result.by_task.items():
-        native += (solved := natively_solved(task))
-        print(f"{task:26}{rate.successes:10}/{rate.scored}{rate.shield_rejections:12}{solved:8}")
+        native += (solved := natively_solved(task, seeds))
+        print(f"{task:30}{rate.successes:10}/{rate.scored}{rate.shield_rejections:12}{solved:8}")
     print(f"joint control: {result.overall.successes} of {result.overall.scored}; native: {native}")
+
+
+def main():
+    compare(MT10, SEEDS)

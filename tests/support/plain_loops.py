@@ -48,6 +48,14 @@ def plain_loop(task, options, seed, by):
     return steps, total, success
 
 
+def as_expected(outcome):
+    """PushT keeps its shapes in a set, so the last digit of its reward varies from run to run."""
+    import pytest
+
+    steps, reward, success = outcome
+    return [steps, pytest.approx(reward, rel=1e-12), success]
+
+
 def experiment_of(task, options, seeds, by):
     return {
         "tasks": [task],

@@ -42,6 +42,7 @@ from explore_cluster.runs.caps import Caps
 from explore_cluster.runs.execution import CodeOptions
 from explore_cluster.runs.launch import Metering
 from explore_cluster.runs.registry import KindName
+from explore_cluster.runs.resume_policy import refuse_changes
 from explore_cluster.runs.spend.limiter import SpendLimiter
 from explore_cluster.runs.storage.directory import RunDirectory
 from explore_cluster.runs.storage.manifest import Fields, Manifest, digest_of
@@ -77,10 +78,19 @@ class EpisodesDefinition:
         return stored.code.differences(now.bundle.code) + inputs
 
     def prepare(self, resumed: RunDirectory | None) -> "PreparedEpisodes":
+        if resumed:
+            refuse_changes(resumed.path, self._reworded_tasks(resumed.read_manifest()))
         try:
             return PreparedEpisodes(self)
         except InputError as error:
             raise InputError(f"{self.origin}: {error}") from None
+
+    def _reworded_tasks(self, stored: Manifest) -> Iterator[str]:
+        """`instructions` may gain names, but only those of new tasks."""
+        before = EpisodesExperiment.model_validate(stored.experiment)
+        for task in self.experiment.instructions.keys() - before.instructions.keys():
+            if task in before.tasks:
+                yield f"instructions.{task} was not set, and the run has that task already"
 
 
 class PreparedEpisodes:

@@ -221,6 +221,7 @@ RESUME_POLICY = ResumePolicy(
     free=(
         "worker_count",
         "videos",
+        "policies.*.url",
         "policies.*.api_key_env",
         "policies.*.timeout_seconds",
         *EXECUTION_FIELDS,

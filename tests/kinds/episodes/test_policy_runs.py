@@ -19,7 +19,14 @@ from explore_workers.robot.drivers.graphics import graphics_library
 from explore_workers.robot.physical.operating import order
 from tests.support import corridor, plain_loops, slider
 from tests.support.pages import ParsedPage
-from tests.support.plain_loops import ALOHA, METAWORLD, PUSHT, experiment_of, plain_loop
+from tests.support.plain_loops import (
+    ALOHA,
+    METAWORLD,
+    PUSHT,
+    as_expected,
+    experiment_of,
+    plain_loop,
+)
 from tests.support.robots import BY_FUNCTIONS, write_profile
 from tests.support.waiting import wait_for
 from tests.support.waving import NAME
@@ -60,7 +67,8 @@ def test_a_policy_gets_the_steps_reward_and_success_of_a_plain_loop(run, task, o
     ours = [[each.steps, each.reward, each.success] for each in result.episodes]
     # In a process of its own, as a graphics library is chosen once for each.
     code = f"print(json.dumps([plain_loop({task!r}, {options}, s, {by!r}) for s in {seeds}]))"
-    assert ours == json.loads(python(f"from {plain_loop.__module__} import *\n{code}"))
+    plain = json.loads(python(f"from {plain_loop.__module__} import *\n{code}"))
+    assert ours == [*map(as_expected, plain)]
     assert result.comparison.winner is None
 
 
@@ -161,6 +169,8 @@ def test_a_passed_run_grows_to_the_records_of_one_that_was_large_from_the_start(
     assert verify(RunDirectory(grown.run_dir)).episodes == 18
     with pytest.raises(InputError, match="may only gain entries"):
         run(**small)
+    with pytest.raises(InputError, match="the run has that task already"):
+        run(**large, instructions={corridor.TASK: "Run."})
 
 
 def test_on_an_arm_a_policy_passes_the_arms_shield(run, tmp_path):
