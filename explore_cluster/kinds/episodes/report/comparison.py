@@ -119,7 +119,7 @@ def _undecided(policies: Sequence[str], pairs: Sequence[PolicyPair]) -> str:
 def _evidence(pair: PolicyPair) -> str:
     scenes = count(pair.paired, "paired seed")
     if not pair.first_only + pair.second_only:
-        return f"they did the same on {scenes}"
+        return f"of {scenes}, neither won any"
     sides = [(pair.first, pair.first_only), (pair.second, pair.second_only)]
     (leader, ahead), (other, behind) = sorted(sides, key=lambda side: -side[1])
     return (
