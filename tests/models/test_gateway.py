@@ -63,6 +63,7 @@ UNBOUNDED = [
     ("responses", {"tools": [{"type": "namespace", "tools": [{"type": "mcp"}]}]}),
     *(("responses", {name: "stored"}) for name in ("previous_response_id", "conversation")),
     ("responses", {"background": True}),
+    ("responses", {"input": [{"type": "additional_tools", "tools": [{"type": "web_search"}]}]}),
     ("responses", {"input": [{"id": "stored"}]}),
     ("responses", {"input": saying({"type": "input_image", "file_id": "stored"})}),
     ("messages", {"tools": [{"type": "web_search_20250305", "name": "web_search"}]}),

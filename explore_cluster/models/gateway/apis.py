@@ -68,6 +68,7 @@ RESPONSES = Api(
         "message input_text output_text text refusal input_image reasoning reasoning_text",
         "function_call function_call_output custom_tool_call custom_tool_call_output",
         "local_shell_call local_shell_call_output apply_patch_call apply_patch_call_output",
+        "additional_tools",
     ),
     "function|custom|namespace|local_shell|apply_patch",
     read_response,

@@ -33,6 +33,7 @@ class ProgramRequest:
         self.api, self.fields = api, _parsed(content)
         self._images: list[str] = []
         self._stored_thoughts = self._tool_tokens = 0
+        self._has_tools = False
         for name in self.fields.keys() - settled:
             self._check_field(name, self.fields[name])
         conversation = self.fields.get(api.conversation)
@@ -71,7 +72,7 @@ class ProgramRequest:
             table.extra_input_tokens
             + table.max_image_tokens * len(self._images)
             + table.most_output_tokens * self._stored_thoughts
-            + (TOKENS_FOR_TOOLS + self._tool_tokens if body.get("tools") else 0)
+            + (TOKENS_FOR_TOOLS + self._tool_tokens if self._has_tools or body.get("tools") else 0)
         )
         output = table.most_output_tokens - table.max_output_tokens + limit
         return body, Tokens(input=size + unseen, output=output)
@@ -125,12 +126,14 @@ class ProgramRequest:
             self._stored_thoughts += kind == "reasoning" and not part.get("encrypted_content")
             for name in ("content", "output"):
                 self._check_parts(part.get(name))
+            self._check_tools(part.get("tools"))
 
     def _check_tools(self, tools: object) -> None:
         for tool in _objects([] if tools is None else tools, "tools"):
             kind = str(tool.get("type") or ("custom" if self.api is MESSAGES else None))
             if not re.fullmatch(self.api.tools, kind):
                 raise _no_worst_case(f"the hosted tool {kind}", "offer only tools that you run")
+            self._has_tools = True
             if kind not in ("function", "custom", "namespace"):
                 self._tool_tokens += _TOKENS_A_PREDEFINED_TOOL
             self._check_tools(tool.get("tools"))

@@ -8,7 +8,8 @@ import pytest
 
 from explore_cluster.models.transcript import read_transcript, turns_of
 from explore_cluster.runs.caps import SPEND_EXHAUSTED
-from explore_workers.kernel import Kernel, SandboxError
+from explore_cluster.models.errors import ModelUnavailable
+from explore_workers.kernel import Kernel, Programs, SandboxError
 from tests.support.limiter import journal_of, limiter_in, model_for
 from tests.support.provider import KEY, KEY_VARIABLE, Provider, texts_of
 from tests.support.scoring import Scoring
@@ -207,3 +208,16 @@ def test_the_runs_cap_is_never_a_score_and_ends_a_program_that_keeps_asking(swal
     outcome = swallowing(10**9, caps={"max_calls": 2})
 
     assert (outcome.note, provider.billed_calls) == (SPEND_EXHAUSTED, 2)
+
+
+def test_the_kernel_adapters_programs_can_have_a_gateway(tmp_path, provider):
+    adapter = Programs(gateway="main", max_calls_per_cell=2)
+    models = {"main": model_for(limiter_in(tmp_path), provider.table(max_retries=0))}
+
+    def record(times):
+        return adapter.execute({"code": f"{ASK}\nswallow({times})"}, 0, models)
+
+    assert [(r["accepted"], r["model_calls"]) for r in map(record, (2, 3))] == [(True, 2), (False, 2)]
+    provider.faults.append("500")
+    with pytest.raises(ModelUnavailable):
+        record(1)

@@ -15,12 +15,15 @@ NOT_FOUND = 127
 
 def namespace(order: str) -> dict[str, Callable[[], None]]:
     command, variables, source, executable, ignore = json.loads(order)
-    # HOME is the folder above, so what a tool keeps there is no part of the edit.
     parent, folder = Tree(Tree.read(Path(source)).files, executable), Path.cwd() / "tree"
     parent.write(folder, durable=False)
+    # What a tool keeps in its home is no part of the edit. Some refuse a home that is temporary.
+    own = {"HOME": f"{Path.cwd()}/home", "TMPDIR": f"{os.environ['TMPDIR']}/tmp"}
+    for path in own.values():
+        Path(path).mkdir()
 
     def edit() -> None:
-        environment = os.environ | variables | {"PWD": str(folder)}
+        environment = os.environ | variables | own | {"PWD": str(folder)}
         try:
             status = subprocess.call(command, cwd=folder, env=environment)
         except OSError as error:

@@ -147,6 +147,9 @@ def _rules() -> dict[str, BpfProgram]:
     # A datagram socket can send to any address, even as one of a pair.
     stream = _if(1, [socket.SOCK_STREAM], _ALLOW, refuse, mask=0xF)
     connected = _if(1, [socket.SOCK_STREAM, socket.SOCK_SEQPACKET], _ALLOW, refuse, mask=0xF)
+    # The program must keep the signal that we set. Tools that set one for a child stop if they
+    # cannot, and the child ends with the sandbox anyway.
+    parent_death = _if(0, [linux.PR_SET_PDEATHSIG], _fail(0), _ALLOW)
     return {
         **dict.fromkeys(_REFUSED, refuse),
         **dict.fromkeys(_UNSUPPORTED, _fail(errno.EOPNOTSUPP)),
@@ -166,7 +169,7 @@ def _rules() -> dict[str, BpfProgram]:
         "open": _opening(1, _ALLOW),
         "openat": _opening(2, _ALLOW),
         # The init process must be able to measure every process and folder.
-        "prctl": _if(0, [linux.PR_SET_DUMPABLE, linux.PR_SET_PDEATHSIG], refuse, _ALLOW),
+        "prctl": _if(0, [linux.PR_SET_DUMPABLE], refuse, parent_death),
         "mkdir": _if(1, [0o700], _ALLOW, refuse, mask=0o700),
         "mkdirat": _if(2, [0o700], _ALLOW, refuse, mask=0o700),
         "umask": _if(0, [0], _ALLOW, _fail(0), mask=0o700),

@@ -1,0 +1,1 @@
+"""Checks with outside coding agents, which `make check-agents` runs."""
