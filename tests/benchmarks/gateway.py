@@ -1,8 +1,8 @@
 """What the gateway adds to a call, from a candidate's sandbox on a local cluster.
 
-A judge sends one request to a provider on loopback by turns: straight, and from its candidate through
-the gateway, with the same client code. It pauses between calls as a real model would make it. The
-figure includes reserving, the journal's sync and settling. A stream is timed to its first event.
+A judge sends one request to a provider on loopback by turns: straight, and from its candidate
+through the gateway, with the same client code. It pauses between calls as a real model would make
+it. The figure includes reserving and the journal's sync. A stream is timed to its first event.
 """
 
 import contextlib
@@ -83,5 +83,3 @@ def main():
             f"through it, so {high - low:.1f} ms more ({tail:.1f} at p95)"
         )
     print(f"  the aim is at most {AIM_MS} ms more at the median")
-
-

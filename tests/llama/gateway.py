@@ -48,7 +48,9 @@ def check(lab, server, api, stream):
         models={"solver": table | {"temperature": 0}},
     )
     before = server.counters()
-    result = lab.cli("optimize", "optimize.toml", "--run-dir", name, "--local-slots", 1, "--json").json
+    result = lab.cli(
+        "optimize", "optimize.toml", "--run-dir", name, "--local-slots", 1, "--json"
+    ).json
     tokens = result["spend"]["tokens"]
     theirs = [now - then for now, then in zip(server.counters(), before, strict=True)]
     print(f"{name}: the journal has {tokens}; the server processed {theirs[0]}, made {theirs[1]}")

@@ -15,6 +15,7 @@ from explore_cluster.models.table import Hosted
 from explore_cluster.runs.caps import Tokens
 from tests.support.limiter import journal_of, limiter_in, model_for
 from tests.support.provider import Provider, texts_of
+from tests.support.waiting import wait_for
 
 HI = [{"role": "user", "content": "hi"}]
 PNG = "data:image/png;base64," + "A" * 100_000
@@ -120,6 +121,22 @@ def test_a_stream_that_the_program_drops_is_charged_as_it_cost(gateway, provider
     gateway.close()
 
     assert (gateway.outage, gateway.metrics()["cost_usd"]) == (None, float(provider.bill))
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_giving_up_on_a_call_that_a_retry_held_up_is_an_outage(tmp_path, provider, stream):
+    provider.retry_after = "1.1"
+    provider.faults.extend(["429", "hold"])
+    gateway = model_for(limiter_in(tmp_path), provider.table()).gateway()
+    connection = connect(gateway)
+    connection.request("POST", "/v1/messages", json.dumps({"messages": HI, "stream": stream}))
+    wait_for(lambda: provider.held, "the retry")
+    connection.close()
+    provider.release()
+
+    gateway.close()
+
+    assert "gave up on a call that was held up" in str(gateway.outage)
 
 
 def test_an_oversized_request_is_refused_before_it_is_sent(gateway):

@@ -34,6 +34,12 @@ class ForwardedRequest(ProviderRequest):
             self.headers |= {"x-api-key": self._key} if self._key else {}
         self.status, self.body = 0, b""
         """Of the provider's last whole reply."""
+        self._stream_was_awaited = False
+
+    @property
+    def is_awaited(self) -> bool:
+        """Whether the program stayed for the reply. It may leave a stream once that has begun."""
+        return self._stream_was_awaited or not self._caller.has_gone
 
     @property
     def may_repeat(self) -> bool:
@@ -65,6 +71,7 @@ class ForwardedRequest(ProviderRequest):
         if response.is_success and EVENT_STREAM in response.headers.get("content-type", ""):
             *events, self._partial = _EVENT_END.split(self._partial + piece)
             if shown := b"".join(e for e in events if not (self._hides_usage and is_usage(e))):
+                self._stream_was_awaited = self.is_awaited
                 self._caller.stream(self._without_key(shown))
 
     def _without_key(self, content: bytes) -> bytes:

@@ -179,7 +179,7 @@ class Gateway:
             call = self.transcript.begin(caller.path, request.fields)
             if isinstance(model, Hosted):
                 forwarded = ForwardedRequest(model, request, head.headers, caller)
-                self._forward(forwarded, caller, call, hashlib.sha256(content).digest())
+                self._forward(forwarded, call, hashlib.sha256(content).digest())
             else:
                 with self._allowance.spending(call, 0, 0):
                     call.note(reply := model())
@@ -192,7 +192,7 @@ class Gateway:
                 self._open_calls -= 1
                 self._condition.notify_all()
 
-    def _forward(self, request: ForwardedRequest, caller: Caller, call: Call, key: bytes) -> None:
+    def _forward(self, request: ForwardedRequest, call: Call, key: bytes) -> None:
         sending = ModelCall(self._name, request, self._reserver, self._kind)
         with self._allowance.spending(call, float(sending.worst_cost or 0), request.most.total):
             with self._condition:
@@ -214,9 +214,9 @@ class Gateway:
                     self._sending.remove(sending)
                     self._lost_seconds += sending.lost_seconds
         delay = sending.lost_seconds + sending.waited_seconds
-        if not caller.has_gone:
+        if request.is_awaited:
             self._unanswered.pop(key, None)
-        elif delay > _ORDINARY_WAIT_SECONDS and not caller.is_streaming:
+        elif delay > _ORDINARY_WAIT_SECONDS:
             self._unanswered[key] = ModelUnavailable(
                 f"models.{self._name}: the program gave up on a call that was held up {delay:.1f} s"
             )

@@ -12,7 +12,8 @@ GREEDY = """
 import json, os, threading, urllib.request
 
 def call_for_ever(path):
-    body = {"input" if path == "responses" else "messages": [{"role": "user", "content": "hi " * 40}]}
+    turns = [{"role": "user", "content": "hi " * 40}]
+    body = {"input" if path == "responses" else "messages": turns}
     while True:
         data = json.dumps(body | {"stream": True}).encode()
         try: urllib.request.urlopen(f"{os.environ['OPENAI_BASE_URL']}/{path}", data).read()
@@ -25,9 +26,13 @@ def value():
 """
 
 
-def test_sixteen_threads_on_eight_slots_never_pass_the_cap_as_nodes_die_and_streams_are_cut(lab, provider):
+def test_sixteen_threads_on_eight_slots_never_pass_the_cap_as_nodes_die_and_streams_are_cut(
+    lab, provider
+):
     provider.reply = lambda _: "word " * 100
-    provider.faults.extend(random.Random(0).choices([None, "cut", "early", "429"], [20, 1, 1, 1], k=9999))
+    provider.faults.extend(
+        random.Random(0).choices([None, "cut", "early", "429"], [20, 1, 1, 1], k=9999)
+    )
     shop = Workshop(lab.folder)
     shop.write("seed/main.py", GREEDY)
     shop.experiment(
@@ -39,7 +44,9 @@ def test_sixteen_threads_on_eight_slots_never_pass_the_cap_as_nodes_die_and_stre
     )
     lab.environment["EXPLORE_CLUSTER_LEASE_SECONDS"] = "5"
     lab.use_server()
-    nodes = [lab.start_node(n, "--accept-code", "--queue", "scorer", slots=4, allow=None) for n in "ab"]
+    nodes = [
+        lab.start_node(n, "--accept-code", "--queue", "scorer", slots=4, allow=None) for n in "ab"
+    ]
     for name in "ab":
         lab.wait_for_node(name)
     provider.faults.extendleft(["hold"] * 8 * 16)

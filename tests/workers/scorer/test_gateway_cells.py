@@ -6,10 +6,11 @@ from pathlib import Path
 
 import pytest
 
+from explore_cluster.models.errors import ModelUnavailable
 from explore_cluster.models.transcript import read_transcript, turns_of
 from explore_cluster.runs.caps import SPEND_EXHAUSTED
-from explore_cluster.models.errors import ModelUnavailable
 from explore_workers.kernel import Kernel, Programs, SandboxError
+from tests.release import pages
 from tests.support.limiter import journal_of, limiter_in, model_for
 from tests.support.provider import KEY, KEY_VARIABLE, Provider, texts_of
 from tests.support.scoring import Scoring
@@ -217,7 +218,29 @@ def test_the_kernel_adapters_programs_can_have_a_gateway(tmp_path, provider):
     def record(times):
         return adapter.execute({"code": f"{ASK}\nswallow({times})"}, 0, models)
 
-    assert [(r["accepted"], r["model_calls"]) for r in map(record, (2, 3))] == [(True, 2), (False, 2)]
+    assert [(r["accepted"], r["model_calls"]) for r in map(record, (2, 3))] == [
+        (True, 2),
+        (False, 2),
+    ]
     provider.faults.append("500")
     with pytest.raises(ModelUnavailable):
         record(1)
+
+
+@pytest.mark.parametrize(
+    ("block", "replies", "reward"), [(0, ["YES", "NO"], 0.5), (1, ["Book one.", "DONE"], 1)]
+)
+def test_the_how_tos_rubric_and_simulated_user_grade(tmp_path, block, replies, reward):
+    judge = {}
+    exec(
+        pages.blocks("docs/how-to/grade-with-a-model.md", "python")[block].replace(
+            "grader", "main"
+        ),
+        judge,
+    )
+    scoring = Scoring(tmp_path)
+    scoring.use_model({"replies": replies}, limiter_in(tmp_path))
+    task = {"question": "?", "rubric": ["a", "b"], "goal": "Book.", "expected": ["Book one."]}
+    agent = "seen = []\nsolve = respond = seen.append\nbookings = seen.copy"
+
+    assert scoring.python(judge["score"], {"agent.py": agent}, {"task": task}).reward == reward

@@ -41,5 +41,8 @@ def solve(request: str) -> None:
         if not said.tool_calls:
             return
         for call in said.tool_calls:
-            result = TOOLS[call.function.name](**json.loads(call.function.arguments))
+            try:
+                result = TOOLS[call.function.name](**json.loads(call.function.arguments))
+            except Exception:
+                return
             messages.append({"role": "tool", "tool_call_id": call.id, "content": result})
