@@ -16,7 +16,7 @@ TOOLS := $(VENV)/tools
 # Tests mostly wait on real processes, so more of them than cores run at once.
 JOBS ?= 3
 
-.PHONY: help install demo demo-robot test test-fast test-oldest test-deploy test-slurm test-programs lint format bench soak check-llama reference stored-runs pins
+.PHONY: help install demo demo-robot test test-fast test-oldest test-diversity test-deploy test-slurm test-programs lint format bench soak check-llama reference stored-runs pins
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-12s %s\n", $$1, $$2 }' Makefile
@@ -41,6 +41,10 @@ test-oldest: install ## Run the demos on the oldest packages that pyproject.toml
 	uv pip install -q --python $(VENV)/oldest --resolution lowest-direct .
 	$(VENV)/oldest/bin/explore-cluster demo --run-dir $(VENV)/oldest/parsers --flower --set replicates=1
 	$(VENV)/oldest/bin/explore-cluster demo packing --run-dir $(VENV)/oldest/packing --set iterations=4
+
+test-diversity: $(VENV)/installed-dev install ## Run the diversity example, which needs pyribs
+	$(BIN)/pip install -q --disable-pip-version-check -c requirements-dev.txt ribs==0.12.2
+	$(BIN)/pytest -q tests/diversity/check.py
 
 test-deploy: $(VENV)/installed-dev test-programs $(TOOLS) ## Check deploy/, and run its command lines (needs conda)
 	$(call need,tini systemd-analyze,tini systemd)
@@ -69,7 +73,8 @@ format: $(VENV)/installed-dev ## Format the code
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
 
-bench: $(VENV)/installed-dev $(VENV)/peers/installed install ## Run the benchmarks; ONLY="name …" picks some
+bench: $(VENV)/installed-dev $(VENV)/peers/installed $(VENV)/hunt/installed install ## Run the benchmarks; ONLY="name …" picks some
+	HUNT_PYTHON=$(abspath $(VENV))/hunt/bin/python \
 	PEERS_PYTHON=$(abspath $(VENV))/peers/bin/python $(BIN)/python -m tests.benchmarks $(ONLY)
 
 soak: $(VENV)/installed-dev install ## Run under seeded random faults; MINUTES=10 SEED=0
@@ -119,4 +124,9 @@ $(VENV)/installed-dev: requirements-dev.txt $(VENV)/installed
 $(VENV)/peers/installed: tests/benchmarks/peers/requirements.txt | $(BIN)/pip
 	$(PYTHON) -m venv $(VENV)/peers
 	$(VENV)/peers/bin/pip install -q --disable-pip-version-check -r $<
+	@touch $@
+
+$(VENV)/hunt/installed: tests/benchmarks/_hunt/requirements.txt requirements.txt | $(BIN)/pip
+	$(PYTHON) -m venv $(VENV)/hunt
+	$(VENV)/hunt/bin/pip install -q --disable-pip-version-check -r $< -r requirements.txt -e .
 	@touch $@

@@ -12,6 +12,7 @@ from explore_cluster.base.text import duration
 from explore_cluster.cli.detach import detach
 from explore_cluster.cli.output import INTERRUPTED, emit, say
 from explore_cluster.cli.progress import shown_progress
+from explore_cluster.fleet.local.cluster import fork_nodes_early
 from explore_cluster.fleet.protocol.resources import ONE_SLOT
 from explore_cluster.reports.readers import read_result
 from explore_cluster.reports.results import RunResult
@@ -28,6 +29,8 @@ _EXIT_STATUS = {"passed": 0, "failed": 1, "aborted": 3}
 
 def launch_run(definition: Definition, launch: Launch, *, detached: bool = False) -> RunResult:
     let_go = detach() if detached else None
+    if launch.address is None or launch.local_slots:
+        fork_nodes_early()
     started: list[RunDirectory] = []
 
     def on_start(directory: RunDirectory, manifest: Manifest) -> None:

@@ -70,6 +70,7 @@ def worker(
     redis: Redis = None,
 ) -> None:
     """Join the fleet as a node. SIGTERM drains it, and a second one stops it."""
+    from explore_cluster.base.forks import fork_spares
     from explore_cluster.fleet.node.supervisor import run_node
     from explore_cluster.fleet.protocol.settings import URL_VARIABLE, NodeSettings, read_settings
     from explore_cluster.fleet.store.address import Address
@@ -90,6 +91,7 @@ def worker(
         "exit_when_idle": exit_when_idle,
         "work_dir": work_dir,
     }
+    fork_spares("explore_cluster.fleet.consumer")
     if robot:
         settings, sidecar = robot_node(robot, given)
     else:

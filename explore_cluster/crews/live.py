@@ -77,7 +77,7 @@ class LiveCrews:
         arms = {track.plan_options.share: track for track in tracks if track.plan_options.confined}
         self._accounts |= {arm: Account(track=each.folder, arm=arm) for arm, each in arms.items()}
         # While `fleet.quiet`, nodes are still reconnecting to Redis, and none can be called dead.
-        if fleet.quiet or not self._watcher.has_gathered(fleet):
+        if fleet.quiet or not self._watcher.has_gathered(fleet, queues):
             return {arm: self._assignment(arm, settled=False) for arm in arms}
         self._take_over(fleet)
         self._advance(wait=False)

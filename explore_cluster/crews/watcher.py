@@ -24,14 +24,15 @@ class ChurnWatcher:
         self.queues: set[str] = set()
         """The queues that the run has asked for. A crew's node must serve them all."""
 
-    def has_gathered(self, fleet: Fleet) -> bool:
+    def has_gathered(self, fleet: Fleet, queues: Collection[str] = ()) -> bool:
         """Whether nodes have had time to accept the run. Without this wait, the quickest would
         always be the first crew."""
         self._first_survey = self._first_survey or fleet.now
+        serving = (node for node in fleet.nodes.values() if all(map(node.serves, queues)))
         self._gathered = (
             self._gathered
             or fleet.now - self._first_survey > _GATHERING_MS
-            or not any(n.state == "starting" or self._is_judging(n) for n in fleet.nodes.values())
+            or not any(n.state == "starting" or self._is_judging(n) for n in serving)
         )
         return self._gathered
 

@@ -29,6 +29,3 @@ class MapElites:
                 objective=[each.records[0]["smoothness"] for each in done],
                 measures=[each.records[0]["hand"] for each in done],
             )
-
-
-# mypy: ignore-errors

@@ -14,6 +14,3 @@ class RandomSearch:
             | {name: low * (high / low) ** rng.random() for name, (low, high) in SPACE.items()}
             for number in range((epoch - 1) * count, epoch * count)
         ]
-
-
-# mypy: ignore-errors

@@ -27,6 +27,3 @@ class TPE:
         for result in results:
             loss = float(result.records[0].get("loss", "inf"))  # A failed trial has none.
             self.study.tell(result.item["trial"], math.inf if math.isnan(loss) else loss)
-
-
-# mypy: ignore-errors

@@ -39,7 +39,7 @@ from explore_cluster.fleet.store.connection import Incompatible, ScriptReply, St
 from explore_cluster.fleet.store.survey import ANY_QUEUE, survey_fleet
 
 MAX_LOCAL_NODES = 64
-_SERVER_OPTIONS = [
+SERVER_OPTIONS = [
     *("--port", "0", "--unixsocketperm", "700", "--maxmemory-policy", "noeviction"),
     *("--appendonly", "yes", "--appendfsync", "everysec", "--save", ""),
 ]
@@ -225,7 +225,7 @@ class LocalCluster:
             raise ExploreClusterError(f"another server still uses {self._data}; stop it")
         with lock, self._log("redis") as output:
             return Child(
-                [require_server(), *_SERVER_OPTIONS, "--unixsocket", f"{self._sockets}/redis.sock"],
+                [require_server(), *SERVER_OPTIONS, "--unixsocket", f"{self._sockets}/redis.sock"],
                 environment=child_environment(),
                 output=output,
                 folder=self._data,

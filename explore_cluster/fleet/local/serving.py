@@ -19,7 +19,7 @@ from explore_cluster.base.child import Child
 from explore_cluster.base.errors import ExploreClusterError, InputError
 from explore_cluster.base.files import write_atomically
 from explore_cluster.base.locks import take_lock
-from explore_cluster.fleet.local.cluster import _SERVER_OPTIONS
+from explore_cluster.fleet.local.cluster import SERVER_OPTIONS
 from explore_cluster.fleet.local.credentials import NODE_USER, Credentials
 from explore_cluster.fleet.local.installing import require_server
 from explore_cluster.fleet.local.last_words import last_words
@@ -59,7 +59,7 @@ def serve(
     with _lock(folder) as lock:
         listener = Listener(ip, _claim_port(ip, port), name)
         credentials = Credentials(folder / "private")
-        command = [program, *_SERVER_OPTIONS, *_options(listener, credentials)]
+        command = [program, *SERVER_OPTIONS, *_options(listener, credentials)]
         login = NODE_USER, credentials.password(NODE_USER)
         authority = credentials.authority() if listener.encrypted else None
         nearby = Address.of_server(_LOOPBACK_OF.get(ip, ip), listener.port, *login, authority)

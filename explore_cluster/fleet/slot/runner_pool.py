@@ -72,10 +72,9 @@ class RunnerPool:
                 runner.run_until(math.inf)
 
     @property
-    def warm_programs(self) -> list[str]:
-        """Those with a loaded runner, the most recently used first. Read it while `in_use`."""
-        warm = (key.program for key, each in reversed(self._runners.items()) if each.is_warm)
-        return list(dict.fromkeys(warm))
+    def is_full(self) -> bool:
+        """A unit of another program would cost a warm runner its place."""
+        return len(self._runners) >= MAX_RUNNERS
 
     def key_of(self, work: Work) -> RunnerKey:
         devices = self._usual_devices if work.devices is None else work.devices

@@ -30,6 +30,8 @@ from explore_cluster.fleet.store.connection import Store, StoreError
 # commit also claims the next unit, and the same task runs it.
 _SHORT_UNIT_SECONDS = 0.1
 _YOUNG_TASK_SECONDS = 5.0
+# Where more runs take turns than a slot keeps runners for, it asks to stay with each for this long.
+_STAY_SECONDS = 5.0
 _LOAD_TIMEOUT_SECONDS = 600
 _MOST_FAILURES_NAMED = 5
 _SIGNAL_SPREAD_SECONDS = 0.3
@@ -65,7 +67,7 @@ class Slot:
         self._links = SlotLinks(
             store, workspace, index, self._servers, board if board and index < board.slots else None
         )
-        self._batch_seconds = batch.SECONDS
+        self._batch_seconds, self._stay = batch.SECONDS, ("", 0.0)
         prefix = secrets.token_hex(6)
         self._claimants = (f"{prefix}{count}" for count in itertools.count())
 
@@ -236,6 +238,10 @@ class Slot:
         claimant, age = next(self._claimants), time.monotonic() - self._task_began
         # Celery would give the next unit to any slot, and a GPU's warm runner is in this one.
         warm = lease.work.devices
+        if lease.work.program != self._stay[0]:
+            self._stay = lease.work.program, time.monotonic() + _STAY_SECONDS
+        if self._runners.is_full and time.monotonic() < self._stay[1]:
+            about |= {"stay": lease.work.unit.rpartition(".")[0], "next_claimant": claimant}
         if warm and "narrow" not in about:
             self._runners.idle_gpus.keep_warm(warm)
         if warm or "narrow" in about or (age < _YOUNG_TASK_SECONDS and pace < _SHORT_UNIT_SECONDS):
