@@ -37,7 +37,8 @@ def read_exactly(connection: socket.socket, size: int) -> bytearray:
 
 
 class Channel:
-    """Never blocks for longer than asked, so a stuck peer cannot keep a slot from its lease."""
+    """`send` only queues and `receive` takes a timeout, so a stuck peer cannot keep a slot from
+    renewing its lease. Only `send_now` may block."""
 
     def __init__(self, connection: socket.socket) -> None:
         connection.setblocking(False)

@@ -21,7 +21,7 @@ from tests.release.pages import DOCS, INDEX, PAGES, ROOT
 from tests.release.walking import commands, fields_of, options_of
 
 COMMANDS = commands()
-OF_OTHER_PROGRAMS = {"--api-key"}
+OF_OTHER_PROGRAMS = {"--api-key", "--model"}
 # An example may be a part of a file. These supply what it leaves out.
 REMAINDERS = {
     "experiment": {"adapter": "a:A", "arms": {"a": {"budget_minutes": 1}}},
@@ -103,6 +103,8 @@ def test_a_toml_example_is_accepted_by_a_model_and_by_its_schema(text):
 
     for name, model in MODELS.items():
         whole = REMAINDERS.get(name, {}) | fields
+        if "policies" in fields:  # They drive the robot in place of a script.
+            whole.pop("script", None)
         try:
             TypeAdapter(load_plugin(model)).validate_python(whole)
         except ValidationError as error:

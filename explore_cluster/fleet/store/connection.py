@@ -76,7 +76,10 @@ Value = TypeVar("Value")
 
 
 class Store:
-    """A connection for one thread. `holder` names this process in the error about versions."""
+    """One thread's connection to the fleet's Redis.
+
+    `holder` names this process in the error that is raised if the fleet runs another version.
+    """
 
     def __init__(self, address: Address, holder: str = "this command") -> None:
         self.address = address

@@ -117,7 +117,7 @@ class ReplicateState(BaseModel):
         return epoch - sum(each <= epoch for each in {*self.given_back, *self.retry_epochs})
 
     def stored_epoch(self, counted: int) -> int:
-        """The inverse of `counted`."""
+        """An epoch's number on disk, from its number without refunded and retry epochs."""
         for each in sorted({*self.given_back, *self.retry_epochs}):
             counted += each <= counted
         return counted

@@ -59,8 +59,8 @@ class SearchDefinition:
     def _load(self, *, first_release: bool) -> None:
         """Read the experiment, its seed, its variants and its tasks.
 
-        With `first_release`, read them as that release did: it ignored file modes, and read an
-        OpenEvolve config differently.
+        `first_release` is for resuming a search that the product's first release began. That one
+        ignored file modes, and read an OpenEvolve config differently.
         """
         self.origin, self.folder, fields = read_fields(self._source, self._overrides, first_release)
         self.experiment = experiment = validate(SearchExperiment, fields, self.origin)

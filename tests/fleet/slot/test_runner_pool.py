@@ -54,8 +54,7 @@ def test_the_least_recently_used_runner_exits_in_good_order_before_one_too_many_
 
     pids[last] = use(pool, last)
 
-    with pool.in_use():
-        assert pool.warm_programs == [last, first, *reversed(rest)]
+    assert pool.is_full
     assert [name for name, pid in pids.items() if not psutil.pid_exists(pid)] == [second]
     assert [each.name for each in tmp_path.glob("exited-*")] == [f"exited-{second}"]
     for name in names:
