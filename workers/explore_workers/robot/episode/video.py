@@ -1,7 +1,6 @@
 """An episode's video, as H.264 in MP4. Frames are encoded as they come, and none is held."""
 
 import contextlib
-import math
 import tempfile
 from fractions import Fraction
 from typing import Any
@@ -66,8 +65,9 @@ class Video:
             self._container = av.open(self._file, "w", format="mp4")
             stream = self._container.add_stream("libx264", self._rate, _ENCODER)
             scale = min(1, _LONGEST_SIDE / max(rgb.shape))
+            sides = [max(1, round(side * scale)) for side in rgb.shape[:2]]
             # Browsers play only this pixel format, whose sides must be even.
-            stream.height, stream.width = (2 * math.ceil(n * scale / 2) for n in rgb.shape[:2])
+            stream.height, stream.width = (n + n % 2 for n in sides)
             stream.pix_fmt, self._stream = "yuv420p", stream
         frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(rgb), "rgb24")
         frame.pts = self._frame
