@@ -11,6 +11,10 @@ from pydantic import BaseModel
 from explore_cluster.fleet.client.run_lease import RunLease
 from explore_cluster.fleet.protocol.units import FromLua, Sender
 from explore_cluster.fleet.store.connection import ScriptReply, Store, StoreError
+from explore_cluster.fleet.store.streams import StreamReader
+
+# While no mail comes, this is how often the watched grants are looked at.
+_WATCH_SECONDS = 0.5
 
 
 class Message(BaseModel):
@@ -47,16 +51,19 @@ class Mailbox:
     def __init__(self, lease: RunLease) -> None:
         self._store, self._names = Store(lease.store.address), lease.names
         self._stream = f"xc:mail:{lease.program.run}"
+        self._reader = StreamReader(self._store)
         self._handled: list[str] = []
+        self._found_empty: float | None = None
+        """When the last collection found nothing. None if it found something, or failed."""
 
     def receive(self, watched: Collection[Sender], wait: float) -> MailBatch:
         """What has come, in order. If that is nothing, it waits up to `wait` seconds for more."""
         with contextlib.suppress(StoreError):
-            delivery = self._collect(watched)
-            if delivery.reached and wait and not (delivery.messages or delivery.ended):
-                with self._store.client() as client:
-                    if client.xread({self._stream: "0"}, count=1, block=max(1, round(wait * 1000))):
-                        delivery = self._collect(watched)
+            delivery, since = MailBatch(reached=True), self._found_empty
+            if not (wait and since) or (watched and time.monotonic() - since > _WATCH_SECONDS):
+                delivery = self._collect(watched)
+            if wait and self._found_empty and self._reader.read({self._stream: b"0"}, 1, wait):
+                delivery = self._collect(watched)
             if delivery.reached:
                 return delivery
         time.sleep(wait)
@@ -69,13 +76,17 @@ class Mailbox:
             self._store.call("answer", ScriptReply, body, **self._names, **about)
 
     def close(self) -> None:
+        self._reader.close()
         self._store.close()
 
     def _collect(self, watched: Collection[Sender]) -> MailBatch:
+        self._found_empty = None
         reply = self._store.call(
             "collect_mail", _Collected, **self._names, handled=self._handled, watched=list(watched)
         )
         self._handled = reply.ids
+        if not (reply.ids or reply.ended or reply.refused):
+            self._found_empty = time.monotonic()
         messages = [
             Message.model_validate_json(about).model_copy(update={"body": body})
             for about, body in zip(reply.blobs[::2], reply.blobs[1::2], strict=True)

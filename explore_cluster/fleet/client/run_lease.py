@@ -9,7 +9,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, TypeVar
 
 from pydantic import BaseModel
 
@@ -21,9 +21,12 @@ from explore_cluster.fleet.protocol.units import FromLua, PlanOptions, Result, U
 from explore_cluster.fleet.store import blobs
 from explore_cluster.fleet.store.connection import RETRY_SECONDS, ScriptReply, Store, Unreachable
 from explore_cluster.fleet.store.encoding import piece_in, results_in, submissions
+from explore_cluster.fleet.store.streams import StreamReader
 from explore_cluster.fleet.store.survey import FULL_REASON, Coordinator, Fleet, survey_fleet
 
 _BEAT_SECONDS = 0.2
+# While `read` listens for news of a pause, a cancel or a halt, the beat need not look for them.
+_CALM_BEAT_SECONDS = 1.0
 # One call carries at most this many, so that it never holds Redis for long.
 _ENTRIES_A_CALL = 2000
 # Code that needs more than this share of Redis's memory would never fit beside the rest.
@@ -85,7 +88,8 @@ class RunLease:
         self.names = {"run": program.run, "owner": secrets.token_hex(8)}
         self._owners: dict[str, str] = {}
         self._openings = 0
-        self._held_until = -math.inf
+        self._held_until = self._calm_until = self._listened = -math.inf
+        self._reader, self._news_cursor = StreamReader(store), b"0"
         self._closing = threading.Event()
         self._heart_store = Store(store.address)
         self._heart = repeating_thread(
@@ -115,6 +119,7 @@ class RunLease:
     def release(self, *, clear: bool) -> None:
         """Let go of the run, and perhaps remove it from Redis. It does not wait out an outage."""
         self._closing.set()
+        self._reader.close()
         if self._heart.is_alive():
             self._heart.join(1)
         if not self._heart.is_alive():
@@ -195,20 +200,16 @@ class RunLease:
         It waits briefly for the first of either. Every piece of a result's files comes with that
         result, or has been dropped before.
         """
-        uploads = f"xc:uploads:{self.program.run}"
-
-        def read_streams() -> Any:
-            streams: Any = {f"xc:results:{plan}": cursor for plan, cursor in cursors.items()}
-            with self.store.client() as client:
-                block = round(wait * 1000) or None
-                return client.xread(streams | {uploads: "0"}, count=1000, block=block)
-
-        results, pieces = [], []
-        for stream, entries in self._with_retry(read_streams):
-            if stream.decode() == uploads:
-                pieces = [piece_in(*entry) for entry in entries]
-                continue
-            plan = stream.decode().removeprefix("xc:results:")
+        uploads, news = (f"xc:{kind}:{self.program.run}" for kind in ("uploads", "news"))
+        streams = {f"xc:results:{plan}": cursor for plan, cursor in cursors.items()}
+        streams |= {uploads: b"0", news: self._news_cursor}
+        found = self._with_retry(lambda: self._reader.read(streams, 1000, wait))
+        self._listened = time.monotonic()
+        if entries := found.pop(news, None):
+            self._news_cursor, self._calm_until = entries[-1][0], -math.inf
+        results, pieces = [], [piece_in(*entry) for entry in found.pop(uploads, ())]
+        for stream, entries in found.items():
+            plan = stream.removeprefix("xc:results:")
             cursors[plan] = entries[-1][0]
             results += [(plan, result) for _, fields in entries for result in results_in(fields)]
         return results, pieces
@@ -317,19 +318,26 @@ class RunLease:
     def _note_outage(self, error: Unreachable) -> None:
         if self.reachable:
             log.warning("%s. The run waits, and its budget stands still.", error)
-        self.reachable = False
+        self.reachable, self._calm_until = False, -math.inf
         self.while_waiting()
 
     def _beat(self) -> None:
-        until, known = time.monotonic() + self.store.lease, self.state.longest_lease
-        with contextlib.suppress(Unreachable):
+        now, known = time.monotonic(), self.state.longest_lease
+        settled = not (self.state.quiet or self.state.refused)
+        if settled and now < min(self._calm_until, self._listened + _BEAT_SECONDS):
+            return
+        self._calm_until = now + min(_CALM_BEAT_SECONDS, self.store.lease / 5)
+        try:
             reply = self._heart_store.call(
                 "beat", RunReply, self.progress, **self.names, longest_lease=known
             )
-            if reply.refused:
-                self.state = self.state.model_copy(update={"refused": reply.refused})
-            else:
-                self.state, self._held_until = reply, until
+        except Unreachable:
+            self._calm_until = -math.inf
+            return
+        if reply.refused:
+            self.state = self.state.model_copy(update={"refused": reply.refused})
+        else:
+            self.state, self._held_until = reply, now + self.store.lease
 
     def _superseded(self, rival: Coordinator) -> Superseded:
         return Superseded(

@@ -1,11 +1,9 @@
 """The one way to the fleet's state: operations of the Lua script. lua/store.lua lists its keys."""
 
-import hashlib
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from importlib.resources import files
 from typing import Any, Self, TypeVar
 
 import redis
@@ -17,6 +15,7 @@ from explore_cluster.fleet.protocol.settings import FleetSettings, read_settings
 from explore_cluster.fleet.protocol.units import Grant
 from explore_cluster.fleet.store.address import Address
 from explore_cluster.fleet.store.celery_app import TaskSender
+from explore_cluster.fleet.store.script import script_for
 from explore_cluster.version import VERSION
 
 # Releases that differ only in their last number work together.
@@ -33,21 +32,6 @@ _WRONG_MODES = {
     "use a server with `cluster-enabled no`, which managed services call cluster mode disabled",
     "sentinel": "is a Sentinel; give the address of the primary that it watches",
 }
-
-
-def _lua(*parts: str) -> str:
-    return "\n".join((files(__package__) / f"lua/{p}.lua").read_text("utf-8") for p in parts)
-
-
-# Lua defines every function afresh at each call. A slot's calls are the most frequent, so they
-# skip the definitions of the other operations.
-_SCRIPT = f"""{_lua("store", "server", "resources", "routing", "turns", "waiting", "batches")}
-{_lua("grants", "dispatch", "slot_ops", "batch_ops")}
-if not ops[ARGV[1]] then
-{_lua("node_ops", "run_ops", "mail_ops", "upload_ops", "operator_ops")}
-end
-{_lua("main")}"""
-_SCRIPT_SHA = hashlib.sha1(_SCRIPT.encode(), usedforsecurity=False).hexdigest()
 
 
 class StoreError(ExploreClusterError):
@@ -161,13 +145,13 @@ class Store:
         """Run an operation and nothing more."""
         present = {name: value for name, value in given.items() if value is not None}
         constants = {"protocol": PROTOCOL, "lease": round(self.lease * 1000)}
-        arguments = to_json(present | constants, exclude_none=True)
+        script, arguments = script_for(operation), to_json(present | constants, exclude_none=True)
         with self._lock, self.client():
             new = int(not self._is_connected())
             try:
-                raw = self._command("EVALSHA", _SCRIPT_SHA, 0, operation, new, arguments, *blobs)
+                raw = self._command("EVALSHA", script.sha, 0, operation, new, arguments, *blobs)
             except redis.exceptions.NoScriptError:
-                raw = self._command("EVAL", _SCRIPT, 0, operation, 1, arguments, *blobs)
+                raw = self._command("EVAL", script.text, 0, operation, 1, arguments, *blobs)
         reply = answer.model_validate_json(raw[0])
         if reply.refused == "protocol":
             raise Incompatible(

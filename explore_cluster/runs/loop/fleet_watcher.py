@@ -16,8 +16,9 @@ from explore_cluster.runs.loop.track_driver import TrackDriver
 from explore_cluster.runs.progress import Progress, TrackProgress
 from explore_cluster.runs.tracks import RunFailure
 
-_SURVEY_SECONDS = 0.5
-_STRANDED_SURVEY_SECONDS = 0.05
+# The least and the most time between surveys. It grows for as long as they find no change.
+_SURVEY_SECONDS = 0.5, 2.0
+_STRANDED_SURVEY_SECONDS = 0.05, 0.5
 _SECONDS_A_NODE = 0.002  # A survey reads every node, so a large fleet is surveyed less often.
 _REPORT_SECONDS = 0.1
 _MOST_REASONS = 8
@@ -56,8 +57,10 @@ class FleetWatcher:
         self._told: set[str] = set()
         self._queues: set[str] = set()
         self._surveyed = self._reported = self._last_unblocked = -math.inf
+        self._findings: object = None
+        self._changed = self._survey_interval = 0.0
         self.memory_is_short = False
-        self._fleet_size = self.slots = 0
+        self.slots = 0
         """How many slots could work for the run, at the last survey that found any."""
 
     def watch(self, index: int) -> None:
@@ -76,8 +79,7 @@ class FleetWatcher:
 
         A track that has only such units is stranded, and its clock stops.
         """
-        interval = _STRANDED_SURVEY_SECONDS if self._stranded else _SURVEY_SECONDS
-        if time.monotonic() - self._surveyed < max(interval, self._fleet_size * _SECONDS_A_NODE):
+        if time.monotonic() - self._surveyed < self._survey_interval:
             return
         fleet, program = self._lease.survey(), self._lease.program_name
         special = {*fleet.owners, *fleet.quarantine}
@@ -85,7 +87,7 @@ class FleetWatcher:
         queues = {route.queue for each in routes.values() for route in each}
         self._queues |= queues
         self.slots = fleet.slots_for(program, self._queues) or self.slots
-        self._fleet_size, self.memory_is_short = len(fleet.nodes), fleet.memory.nearly_full
+        self.memory_is_short = fleet.memory.nearly_full
         self._assign_crews(fleet, queues)
         self._stranded, reasons = set(), dict[str, None]()
         patient = time.monotonic() - self._last_unblocked < _PASSING_SECONDS
@@ -101,6 +103,7 @@ class FleetWatcher:
         self._reasons = [] if fleet.quiet else sorted(reasons)[:_MOST_REASONS]
         self._surveyed = time.monotonic()
         self._last_unblocked = self._last_unblocked if self._stranded else self._surveyed
+        self._survey_interval = self._interval_after(fleet)
 
     def report(self, *, now: bool = False) -> None:
         """Start or stop the tracks' clocks, and publish progress. It never calls Redis."""
@@ -128,6 +131,17 @@ class FleetWatcher:
         )
         self._lease.progress = progress.model_dump_json().encode()
         self._on_progress(progress)
+
+    def _interval_after(self, fleet: Fleet) -> float:
+        states = [(node.name, node.state) for node in fleet.nodes.values()]
+        findings = (self._wave, self.slots, self._stranded, states)
+        # A crew must be rebuilt, and results moved out of Redis, as soon as there is cause.
+        urgent = self._crews or 0 < fleet.memory.limit < 2 * fleet.memory.used
+        if urgent or findings != self._findings:
+            self._findings, self._changed = findings, self._surveyed
+        least, most = _STRANDED_SURVEY_SECONDS if self._stranded else _SURVEY_SECONDS
+        calm = min((self._surveyed - self._changed) / 4, most, self._lease.store.lease / 2)
+        return max(least, calm, len(fleet.nodes) * _SECONDS_A_NODE)
 
     def _assign_crews(self, fleet: Fleet, queues: set[str]) -> None:
         # A resumed run passes through its finished waves, which must not disband a later crew.

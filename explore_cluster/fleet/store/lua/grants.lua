@@ -176,6 +176,11 @@ local function note_setback(unit, kind, note)
   table.insert(unit.setbacks, { kind = kind, node = unit.node, at = now, note = note })
 end
 
+-- Has the run's coordinator beat now, and so learn what has changed.
+local function notify(run)
+  call("XADD", "xc:news:" .. run.id, "MAXLEN", 1, "*", "at", now)
+end
+
 -- Stops the run. The unit is forgotten, so that a resumed run submits it afresh.
 local function halt(plan, unit, reason, trace)
   call("HDEL", "xc:units:" .. plan.id, unit.position)
@@ -183,6 +188,7 @@ local function halt(plan, unit, reason, trace)
     local about = { plan_label = plan.options.label, label = unit.label, node = unit.node }
     about.reason, about.trace = reason, trace
     set(plan.run, "halt", cjson.encode(about))
+    notify(plan.run)
   end
 end
 

@@ -6,6 +6,7 @@ function ops.flag_run()
   reply.found = run.owner ~= nil
   if run.owner then
     set(run, args.flag, args.on and 1)
+    notify(run)
     offer_run(run)
     dispatch()
   end

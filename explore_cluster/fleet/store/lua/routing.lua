@@ -167,16 +167,24 @@ local function save_idle_nodes()
   listed_slots = {}
 end
 
--- The node with the most free slots that can take one of the subqueue's units now.
+-- The node with the most free slots that can take one of the subqueue's units now. Idle nodes that
+-- cannot stay at the top, so the search for each further grant goes on from behind them.
 local function idlest_node(subqueue)
   save_idle_nodes()
+  local is_resumed, passed = subqueue.passed ~= nil, subqueue.passed or {}
+  subqueue.passed = passed
   for _, queue in ipairs({ subqueue.queue, "*" }) do
-    for name in in_order("ZREVRANGE", "xc:idle:" .. queue) do
+    for name in in_order("ZREVRANGE", "xc:idle:" .. queue, passed[queue]) do
       local node = load_node(name)
       if takes_now(node, subqueue) then
         return node
       end
+      passed[queue] = (passed[queue] or 0) + 1
     end
+  end
+  subqueue.passed = nil
+  if is_resumed and next(passed) then -- other grants may have changed the order meanwhile
+    return idlest_node(subqueue)
   end
 end
 

@@ -247,7 +247,7 @@ function ops.clear()
     end
     delete(run)
     call("ZREM", "xc:turns", run.id)
-    for _, kind in ipairs({ "shares", "tables", "blobs", "mail", "uploads" }) do
+    for _, kind in ipairs({ "shares", "tables", "blobs", "mail", "uploads", "news" }) do
       call("UNLINK", "xc:" .. kind .. ":" .. run.id)
     end
     call("HDEL", "xc:runs", run.id)

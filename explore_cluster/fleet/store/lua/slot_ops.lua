@@ -14,10 +14,8 @@ local function current_grant()
 end
 
 local function give_back(plan, unit)
-  local node = load_node(unit.node)
   end_grant(plan, unit)
   requeue(plan, unit)
-  dispatch(node)
 end
 
 function ops.begin()
@@ -28,6 +26,8 @@ function ops.begin()
     give_to_slot(plan, unit, args.claimant)
   elseif is_stopped(plan.run) or not is_allowed(plan, unit.node) then
     give_back(plan, unit)
+    -- This is rare, and to dispatch here would add the dispatcher's functions to every begin.
+    reply.more = true
   elseif not is_quiet() then -- a restart may have forgotten that another slot began it
     give_to_slot(plan, unit, args.claimant)
   end
@@ -49,7 +49,9 @@ end
 function ops.surrender()
   local plan, unit = current_grant()
   if unit then
+    local node = load_node(unit.node)
     give_back(plan, unit)
+    dispatch(node)
   end
 end
 

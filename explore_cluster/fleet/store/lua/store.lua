@@ -1,4 +1,4 @@
--- The fleet's state. The files of this folder are joined into one script (see connection.py), so a
+-- The fleet's state. The files of this folder are joined into one script (see script.py), so a
 -- file may use the locals of the files before it. ARGV is the operation's name, "1" if the
 -- connection is new, the operation's arguments as JSON, and then opaque byte strings.
 --
@@ -32,6 +32,7 @@
 -- xc:blobs:<run or plan>   hash    "<sha256>:<n>" -> a file's nth piece; "<sha256>" -> its size
 -- xc:mail:<run>            stream  about (JSON), body: what running units ask and tell
 -- xc:uploads:<run>         stream  name, offset, body: pieces of files that are not yet on disk
+-- xc:news:<run>            stream  one entry, renewed at each pause, cancel or halt
 -- xc:answers:<token>       list    "<question> <body>"
 -- xc:plan:<plan>           hash    options (JSON), closed, running, submitted, waiting:<route>,
 --                                  holds:<subqueue> (a node), parked:<subqueue>
@@ -78,8 +79,8 @@ end
 
 -- Iterates over a sorted set, which must not change meanwhile. The first member usually ends the
 -- search, so it reads a few, and then more at a time.
-local function in_order(command, key)
-  local page, index, start, size = {}, 0, 0, 0
+local function in_order(command, key, skip)
+  local page, index, start, size = {}, 0, skip or 0, 0
   return function()
     if index == size then
       start, index, size = start + size, 0, 4 * size + 2
