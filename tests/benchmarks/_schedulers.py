@@ -4,14 +4,19 @@ import contextlib
 import itertools
 import json
 import os
+import shutil
 import subprocess
+import sys
 import tempfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from explore_cluster import run_arms
+import tomli_w
+
+from explore_cluster import load_run, run_arms
 from explore_cluster.fleet.local.installing import require_server
+from tests.support.lab import Lab
 
 PEERS = Path(__file__).with_name("peers")
 ONLY_LOOPBACK = [
@@ -34,21 +39,49 @@ def ours(slots, epochs, **arm):
     """End to end on a local cluster: planning, dispatch, ledger and checkpoints, all durable."""
     boundaries = []
     with _job(slots, epochs) as job, contextlib.chdir(PEERS):
-        experiment = {
-            "adapter": "adapters:Listed",
-            "adapter_options": {"path": str(job)},
-            "serialize_families": False,
-            "arms": {"main": {"budget_minutes": 60, "max_epochs": len(epochs)} | arm},
-        }
         result = run_arms(
-            experiment,
+            _experiment(job, epochs, arm) | {"serialize_families": False},
             job.with_name("run"),
             local_slots=slots,
             on_boundary=lambda _: boundaries.append(time.monotonic()),
         )
-        assert result.arms[0].record_count == sum(map(len, epochs)), result.error
-        assert result.arms[0].error_count == 0
+        _check(result, epochs)
         return Timing(boundaries, [r["span"] for r in result.records() if "span" in r])
+
+
+def our_command(slots, epochs, **options):
+    """`explore-cluster run`, timed from outside: by its epochs' files, and from start to exit."""
+    with _job(slots, epochs) as job:
+        file, run = job.with_name("experiment.toml"), job.with_name("run")
+        file.write_text(tomli_w.dumps(_experiment(job, epochs, {}) | options))
+        _copy_adapters(job.parent)
+        words = ["run", file, "--run-dir", run, "--local-slots", str(slots)]
+        began = time.monotonic()
+        ran = subprocess.run([sys.executable, "-m", "explore_cluster", *words], capture_output=True)
+        seconds = time.monotonic() - began
+        assert ran.returncode == 0, ran.stderr.decode()[-2000:]
+        _check(load_run(run), epochs)
+        boundaries = sorted(path.stat().st_mtime for path in run.glob("**/epochs/*"))
+        assert len(boundaries) == len(epochs), boundaries
+        return Timing(boundaries, []), seconds
+
+
+def _experiment(job, epochs, arm):
+    return {
+        "adapter": "adapters:Listed",
+        "adapter_options": {"path": str(job)},
+        "arms": {"main": {"budget_minutes": 60, "max_epochs": len(epochs)} | arm},
+    }
+
+
+def _check(result, epochs):
+    assert result.arms[0].record_count == sum(map(len, epochs)), result.error
+    assert result.arms[0].error_count == 0
+
+
+def _copy_adapters(folder):
+    for name in ("adapters.py", "job.py"):
+        shutil.copy(PEERS / name, folder)
 
 
 def peer(name, slots, epochs):
@@ -70,3 +103,22 @@ def _job(slots, epochs):
         path = Path(folder, "job.json")
         path.write_text(json.dumps({"slots": slots, "epochs": epochs}))
         yield path
+
+
+@contextlib.contextmanager
+def default_lab(*server_options):
+    """A lab with our adapters, the default lease, and a server that keeps an append-only file."""
+    with tempfile.TemporaryDirectory() as name, contextlib.closing(Lab(Path(name))) as lab:
+        del lab.environment["EXPLORE_CLUSTER_LEASE_SECONDS"]
+        _copy_adapters(lab.folder)
+        slow_log = ("--slowlog-log-slower-than", "5000", "--slowlog-max-len", "100000")
+        lab.use_server(*slow_log, *server_options)
+        yield lab
+
+
+def longest_script(server):
+    entries = [e for e in server.client.slowlog_get(-1) if e["command"].startswith(b"EVALSHA")]
+    if not entries:
+        return "under 5 ms"
+    worst = max(entries, key=lambda entry: entry["duration"])
+    return f"{worst['duration'] / 1000:.0f} ms ({worst['command'].split()[3].decode()})"

@@ -1,116 +1,131 @@
-"""The real Lua scripts under a long backlog, and under 1,000 simulated nodes of 8 slots.
+"""What Redis pays for a long backlog, many plans, many slots and many runs.
 
-Times are Redis's own CPU time. Simulated nodes send no Celery tasks, so what carrying one costs
-Redis is measured apart, on a real node.
+Times are Redis's own CPU time. The first two drive the real scripts, and the last two a real node.
 """
 
 import contextlib
 import random
-import tempfile
 import time
 from collections import deque
-from pathlib import Path
+from statistics import median
 
-from explore_cluster.fleet.store.survey import survey_fleet, survey_work
-from tests.support.lab import Lab, items
+from tests.benchmarks._schedulers import default_lab
+from tests.support.lab import items
 from tests.support.scripts import Scripts
+from tests.support.waiting import wait_for
 
-NODES, SLOTS = 1000, 8
-HEARTBEATS_A_SECOND = RENEWALS_A_SECOND = 1  # in a fleet of 200 nodes or more
-USABLE_SHARE = 0.7  # of Redis's one core
-
-
-@contextlib.contextmanager
-def fresh_lab():
-    with tempfile.TemporaryDirectory() as name, contextlib.closing(Lab(Path(name))) as lab:
-        lab.use_server("--slowlog-log-slower-than", "1000", "--slowlog-max-len", "100000")
-        yield lab
+SLOTS, GRANTS, ROUNDS = 8, 400, 7
+WINDOW_SECONDS = 20
+ADAPTER = "adapters:Keyed"
 
 
-def cpu_seconds(server, work):
-    def used():
-        info = server.client.info("cpu")
-        return info["used_cpu_sys"] + info["used_cpu_user"]
+def usage(server):
+    """CPU seconds and commands so far, those within scripts included."""
+    info = server.client.info("cpu") | server.client.info("stats")
+    return info["used_cpu_sys"] + info["used_cpu_user"], info["total_commands_processed"]
 
-    before = used()
+
+def cost_of(server, work):
+    before = usage(server)
     work()
-    return used() - before
+    return [after - earlier for after, earlier in zip(usage(server), before, strict=True)]
 
 
-def longest_script(server):
-    entries = server.client.slowlog_get(100_000)
-    worst = max(entries, key=lambda entry: entry["duration"])
-    return f"{worst['duration'] / 1000:.0f} ms ({worst['command'].split()[3].decode()})"
+class Backlog:
+    """A node that works off units which wait on 40 keys, spread over some plans."""
+
+    def __init__(self, lab, waiting=10_000, plans=1, abandoned_plans=0):
+        self._server, self._scripts = lab.server, Scripts(lab.server)
+        self._rng = random.Random(0)
+        if abandoned_plans:
+            self._submit("abandoned", waiting, abandoned_plans)
+            self._scripts.call("release", run="abandoned", owner="abandoned")
+        self._submit("run", waiting, plans)
+        self._grants = deque(self._scripts.heartbeat("node", slots=SLOTS).grants)
+
+    def cost_of_a_grant(self):
+        return [total / GRANTS for total in cost_of(self._server, self._finish_some)]
+
+    def _submit(self, run, waiting, plans):
+        self._scripts.open_run(run)
+        for plan in range(plans):
+            units = {n: self._keys(f"{run}{plan}") for n in range(waiting // plans)}
+            self._scripts.submit(run, units, plan=f"plan{plan}", share=f"arm{plan}")
+
+    def _keys(self, prefix):
+        return [
+            f"{prefix} {n}" for n in sorted(self._rng.sample(range(40), self._rng.randint(1, 2)))
+        ]
+
+    def _finish_some(self):
+        for _ in range(GRANTS):
+            grant = self._grants.popleft()
+            self._scripts.begin(grant)
+            self._grants += self._scripts.commit(grant).grants
 
 
-def finish(scripts, grants, count):
-    for _ in range(count):
-        grant = grants.popleft()
-        scripts.begin(grant)
-        grants += scripts.commit(grant).grants
+def grants():
+    print("  A grant, from its begin to its commit")
+    cases = {
+        "10,000 units waiting in 1 plan": {},
+        "100,000 units": {"waiting": 100_000},
+        "64 active plans": {"plans": 64},
+        "beside an abandoned run's 64": {"abandoned_plans": 64},
+    }
+    with contextlib.ExitStack() as labs:
+        backlogs = [Backlog(labs.enter_context(default_lab()), **case) for case in cases.values()]
+        # In turns, so that a change in the machine's speed touches all alike.
+        rounds = [[backlog.cost_of_a_grant() for backlog in backlogs] for _ in range(ROUNDS)]
+    costs = [[*map(median, zip(*each, strict=True))] for each in zip(*rounds, strict=True)]
+    for name, (seconds, commands) in zip(cases, costs, strict=True):
+        print(f"    {name:32}{seconds * 1e6:5.0f} µs {seconds / costs[0][0]:5.2f} ×", end="")
+        print(f"{commands:7.0f} commands {commands / costs[0][1]:5.2f} ×")
 
 
-def seconds_a_grant(waiting):
-    rng, keys = random.Random(0), [f"key{n}" for n in range(40)]
-    with fresh_lab() as lab:
-        scripts = Scripts(lab.server)
-        scripts.open_run("run")
-        scripts.heartbeat("node", slots=SLOTS)
-        units = {n: sorted(rng.sample(keys, rng.randint(1, 2))) for n in range(waiting)}
-        grants = deque(scripts.submit("run", units).grants)
-        return cpu_seconds(lab.server, lambda: finish(scripts, grants, 3000)) / 3000
+def commands_a_second(slots):
+    """Of a node whose slots all run long units, and of their coordinator."""
+    with default_lab() as lab:
+        lab.start_node("node", slots=slots)
+        lab.experiment(items(slots, gate="never"))
+        lab.start_run()
+        lab.trace.wait_for_starts(slots)
+        return cost_of(lab.server, lambda: time.sleep(WINDOW_SECONDS))[1] / WINDOW_SECONDS
 
 
-def seconds_a_real_unit():
-    """All that Redis does for a unit that is one Celery task, with its events."""
-    with fresh_lab() as lab:
-        lab.nodes("node", slots=SLOTS)
-        lab.experiment(items(1200, sleep=0.11))
-        return cpu_seconds(lab.server, lab.run) / 1200
+def busy_slots():
+    one, many = commands_a_second(1), commands_a_second(16)
+    print("  Commands a second for a node with 16 busy slots, against 1")
+    print(f"    {many:.0f} against {one:.0f}: {many / one:.2f} ×")
 
 
-def large_fleet():
-    with fresh_lab() as lab:
-        server, scripts, names = lab.server, Scripts(lab.server), [f"n{n}" for n in range(NODES)]
+def seconds_a_unit(runs):
+    """All that Redis does, over the units that the node finishes. Each is a Celery task."""
 
-        def beat_all():
-            for name in names:
-                scripts.heartbeat(name, slots=SLOTS)
+    def finished():
+        streams = list(lab.server.client.scan_iter("xc:results:*", count=100_000))
+        return [lab.server.client.xlen(stream) for stream in streams]
 
-        def renew_some():
-            for grant in list(grants)[:2000]:
-                scripts.call("renew", unit=grant.unit, token=grant.token, claimant="slot")
+    with default_lab() as lab:
+        lab.start_node("node", slots=2, allow=ADAPTER)
+        lab.experiment([], adapter=ADAPTER, adapter_options={"count": 1000, "seconds": 0.2})
+        for index in range(runs):
+            lab.start_run(run_dir=f"run{index}")
+        wait_for(lambda: len(finished()) == runs, "every run to have a result", 300)
+        time.sleep(WINDOW_SECONDS / 2)
+        before = sum(finished())
+        seconds, _ = cost_of(lab.server, lambda: time.sleep(WINDOW_SECONDS))
+        units = sum(finished()) - before
+        print(f"    {runs:2} runs: {units / WINDOW_SECONDS:.1f} units a second,", end=" ")
+        print(f"Redis {seconds / WINDOW_SECONDS:.1%} busy, {seconds / units * 1e6:,.0f} µs a unit")
+        return seconds / units
 
-        scripts.open_run("run")
-        beat_all()
-        grants = deque(scripts.submit("run", {n: [] for n in range(30_000)}).grants)
-        assert len(grants) == NODES * SLOTS
-        for grant in grants:
-            scripts.begin(grant)
-        renewal, beat = (
-            cpu_seconds(server, renew_some) / 2000,
-            cpu_seconds(server, beat_all) / NODES,
-        )
-        began = time.monotonic()
-        grant = cpu_seconds(server, lambda: finish(scripts, grants, 10_000)) / 10_000
-        rate = 10_000 / (time.monotonic() - began)
-        survey_fleet(scripts.store), survey_work(scripts.store)
-        print(f"    one client drove {rate:,.0f} grants/s, with Redis {rate * grant:.0%} busy")
-        print(f"    a grant {grant * 1e6:.0f} µs ({1 / grant:,.0f}/s at most)", end=", ")
-        print(f"a heartbeat {beat * 1e6:.0f} µs, a renewal {renewal * 1e6:.0f} µs")
-        print(f"    the longest script: {longest_script(server)}")
-        return HEARTBEATS_A_SECOND * beat + SLOTS * RENEWALS_A_SECOND * renewal
+
+def many_runs():
+    print("  Redis's CPU for a unit of 0.2 s on a node of 2 slots, with 20 runs against 3")
+    few, many = seconds_a_unit(3), seconds_a_unit(20)
+    print(f"    {many / few:.2f} ×")
 
 
 def main():
-    short, long = seconds_a_grant(10_000), seconds_a_grant(100_000)
-    print("  A grant with 100,000 units waiting on 40 keys, against 10,000")
-    print(f"    {long * 1e6:.0f} µs against {short * 1e6:.0f} µs: {long / short:.2f} ×")
-    print(f"  {NODES:,} nodes of {SLOTS} slots")
-    upkeep, unit = large_fleet(), seconds_a_real_unit()
-    print(f"    a unit on a real node, with its Celery task and events: {unit * 1e6:.0f} µs")
-    for seconds in (1, 60):
-        nodes = USABLE_SHARE / (upkeep + SLOTS * unit / seconds)
-        print(
-            f"    at {USABLE_SHARE:.0%} busy, Redis carries {nodes:,.0f} nodes of {seconds} s units"
-        )
+    for row in (grants, busy_slots, many_runs):
+        row()

@@ -3,13 +3,15 @@
 import itertools
 import math
 import random
-from statistics import median, quantiles
+from statistics import fmean, median, quantiles
 
-from tests.benchmarks._schedulers import ours, peer
+from tests.benchmarks._schedulers import our_command, ours, peer
 from tests.support.lab import items
 from tests.support.workloads import contended, lower_bound
 
 US = "Explore Cluster"
+OUR_EPOCHS = 21
+PEERS_EPOCHS = {"loopx": 3, "Ray": 3, "Celery": 1}
 
 
 def warm_up(slots):
@@ -17,23 +19,33 @@ def warm_up(slots):
 
 
 def no_op():
-    print("  No-op items a second: 5,000 an epoch for 21 epochs (Ray and Celery: 3), 2 slots")
-    work = [{"item_id": f"i{n}", "family": "f"} for n in range(5000)]
-    timings = {US: ours(2, [work] * 21), "loopx": peer("loopx", 2, [work] * 21)}
-    print_rates(work, timings | {name: peer(name, 2, [work] * 3) for name in ("Ray", "Celery")})
+    print("  No-op items a second, 5,000 an epoch on 2 slots: after a first epoch; whole command")
+    plain = [{"item_id": f"i{n}", "family": "f"} for n in range(5000)]
+    keyed = [item | {"concurrency_keys": [f"k{n}"]} for n, item in enumerate(plain)]
+    families = [item | {"family": f"f{n}"} for n, item in enumerate(plain)]
+    print("   With a concurrency key each")
+    rates = peer_rates(keyed)
+    print_our_rates(keyed, rates)
+    print("   With a family each, which is a key too")
+    print_our_rates(families, rates)
+    print("   With no key: serialize_families = false")
+    print_our_rates(plain, peer_rates(plain), serialize_families=False)
 
 
-def keyed_no_op():
-    print("  The same with a concurrency key each: 5,000 an epoch for 3 epochs, 2 slots")
-    work = [{"item_id": f"i{n}", "family": "f", "concurrency_keys": [f"k{n}"]} for n in range(5000)]
-    peers = {name: peer(name, 2, [work] * 3) for name in ("loopx", "Ray", "Celery")}
-    print_rates(work, {US: ours(2, [work] * 3)} | peers)
+def peer_rates(work):
+    rates = {}
+    for name, epochs in PEERS_EPOCHS.items():
+        timing = peer(name, 2, [work[:500], *[work] * epochs])
+        rates[name] = len(work) / fmean(timing.epoch_seconds)
+        print(f"    {name:16}{rates[name]:7,.0f}")
+    return rates
 
 
-def print_rates(work, timings):
-    rates = {name: len(work) / median(each.epoch_seconds) for name, each in timings.items()}
-    for name, rate in rates.items():
-        print(f"    {name:16}{rate:7,.0f}", f" ours ÷ this = {rates[US] / rate:.1f}" * (name != US))
+def print_our_rates(work, peers, **options):
+    timing, seconds = our_command(2, [work] * OUR_EPOCHS, **options)
+    steady, whole = len(work) / fmean(timing.epoch_seconds), len(work) * OUR_EPOCHS / seconds
+    ratios = (f"{steady / rate:.1f} × {name}" for name, rate in peers.items())
+    print(f"    {US:16}{steady:7,.0f}; {whole:,.0f}  ({', '.join(ratios)})")
 
 
 def contention():
@@ -55,8 +67,12 @@ def skew():
         return {"sleep": min(0.8, rng.lognormvariate(math.log(0.02), 1.5))}
 
     epochs = [warm_up(8), *([item | draw() for item in items(16)] for _ in range(100))]
-    timings = {f"{US}, epochs_in_flight = {k}": ours(8, epochs, epochs_in_flight=k) for k in (8, 1)}
-    for name, timing in (timings | {"loopx": peer("loopx", 8, epochs)}).items():
+    timings = {
+        f"{US}, epochs_in_flight = 8": ours(8, epochs, epochs_in_flight=8),
+        f"{US}, the first 25 in turn": ours(8, epochs[:26]),
+        "loopx, the first 25": peer("loopx", 8, epochs[:26]),
+    }
+    for name, timing in timings.items():
         start, end = timing.boundaries[0], timing.boundaries[-1]
         busy = sum(max(0, until - max(at, start)) for at, until in timing.spans)
         print(f"    {name:39}{busy / (8 * (end - start)):5.0%}")
@@ -75,5 +91,5 @@ def hand_over():
 
 
 def main():
-    for workload in (no_op, keyed_no_op, contention, skew, hand_over):
+    for workload in (no_op, contention, skew, hand_over):
         workload()

@@ -104,6 +104,10 @@ def run_node(
             _Supervisor(terms, workspace, store, sidecar).run()
 
 
+def beat_interval(fleet_size: int, lease: float) -> float:
+    return max(_BEAT_SECONDS, min(fleet_size / _FLEET_BEATS_A_SECOND, lease / 5))
+
+
 def _open_workspace(settings: NodeSettings, address: Address) -> Workspace:
     state = platformdirs.user_state_path("explore-cluster")
     fleet = hashlib.sha256(str(address).encode()).hexdigest()[:8]
@@ -157,16 +161,13 @@ class _Supervisor:
         drained = False
         try:
             while self._signals < 2 and not (drained := self._step()):
-                self._news.wait(self._pause() if self._consuming else _EAGER_BEAT_SECONDS)
+                pause = beat_interval(self._last.fleet_size, self._store.lease)
+                self._news.wait(pause if self._consuming else _EAGER_BEAT_SECONDS)
                 self._news.clear()
         finally:
             self._leave(idle=drained and self._last.busy == 0)
             if self._sidecar:
                 self._sidecar.close(drained=drained and self._signals < 2)
-
-    def _pause(self) -> float:
-        fair = self._last.fleet_size / _FLEET_BEATS_A_SECOND
-        return max(_BEAT_SECONDS, min(fair, self._store.lease / 5))
 
     def _on_signal(self, number: int, _: object) -> None:
         self._signals += 1

@@ -1,6 +1,7 @@
 """Adapters that cost nothing of their own."""
 
 import json
+import random
 import time
 from pathlib import Path
 
@@ -32,3 +33,22 @@ class Endless:
 
     def execute(self, item, epoch):
         return {"observation_keys": [f"{epoch}:{item['item_id']}"], "at": time.time()}
+
+
+class Keyed:
+    """Each item holds a key of its own, and sleeps for 0.5 to 1.5 times `seconds`."""
+
+    def __init__(self, count, seconds):
+        self.count, self.seconds = count, seconds
+
+    def list_seed_items(self):
+        rng = random.Random(0)
+        return [
+            {"item_id": f"i{n}", "family": f"f{n}", "concurrency_keys": [f"k{n}"]}
+            | {"sleep": self.seconds * rng.uniform(0.5, 1.5)}
+            for n in range(self.count)
+        ]
+
+    def execute(self, item):
+        time.sleep(item["sleep"])
+        return {"observation_keys": [item["item_id"]]}
