@@ -92,6 +92,8 @@ def _lock(folder: Path) -> BinaryIO:
 def _options(listener: Listener, credentials: Credentials) -> list[str]:
     options = ["--bind", listener.ip, "--aclfile", str(credentials.write_users())]
     options += ["--tcp-keepalive", "30"]  # keeps idle connections open through a firewall
+    # A node has dozens of connections. The server lowers this to fit its limit on open files.
+    options += ["--maxclients", "65000"]
     if not listener.encrypted:
         return [*options, "--port", str(listener.port)]
     names = filter(_HOST_NAME.fullmatch, [socket.gethostname(), "localhost"])
