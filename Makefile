@@ -16,7 +16,7 @@ TOOLS := $(VENV)/tools
 # Tests mostly wait on real processes, so more of them than cores run at once.
 JOBS ?= 3
 
-.PHONY: help install demo demo-robot test test-fast test-oldest test-diversity test-deploy test-slurm test-programs lint format bench soak check-llama reference stored-runs pins
+.PHONY: help install demo demo-robot test test-fast test-oldest test-diversity test-deploy test-slurm test-programs lint format bench soak check-llama check-agents check-openpi reference stored-runs pins
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-12s %s\n", $$1, $$2 }' Makefile
@@ -83,6 +83,19 @@ soak: $(VENV)/installed-dev install ## Run under seeded random faults; MINUTES=1
 check-llama: $(LLAMA)/env $(LLAMA)/smollm2.gguf $(VENV)/installed-dev install ## Call a real llama.cpp server, from conda-forge
 	$(BIN)/python -m tests.llama.check $(LLAMA)/env/bin/llama-server $(LLAMA)/smollm2.gguf
 	$(BIN)/python -m tests.llama.episode $(LLAMA)/env/bin/llama-server $(LLAMA)/smollm2.gguf
+
+check-agents: $(VENV)/installed-dev install test-programs $(VENV)/agents ## Run mini-swe-agent and Codex as proposers (needs npm)
+	$(BIN)/python -m tests.agents.check $(abspath $(VENV))/agents
+
+$(VENV)/agents: | $(BIN)/pip
+	$(BIN)/python -m venv $@/mini
+	$@/mini/bin/pip install -q --disable-pip-version-check mini-swe-agent==2.4.6
+	npm install --silent --prefix $@/codex @openai/codex@0.177.3
+
+check-openpi: $(VENV)/installed-dev ## Speak to openpi's own server and client; OPENPI=its checkout
+	$(PYTHON) -m venv $(VENV)/openpi
+	$(VENV)/openpi/bin/pip install -q --disable-pip-version-check openpi-client typing_extensions
+	$(BIN)/python -m tests.openpi.check $(VENV)/openpi/bin/python $(OPENPI)
 
 reference: $(VENV)/installed-dev ## Write docs/reference.md afresh, and add new names to the public list
 	$(BIN)/python -m tests.release

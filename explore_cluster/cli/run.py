@@ -33,7 +33,8 @@ Flower = Annotated[bool, Option("--flower", help="Serve Flower on loopback while
 ExampleName = Annotated[
     str,
     Argument(
-        metavar="NAME", help="A shipped example: parsers, tuning, diversity, packing or robot."
+        metavar="NAME",
+        help="An example: parsers, tuning, diversity, packing, agent, policies or robot.",
     ),
 ]
 

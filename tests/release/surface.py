@@ -29,6 +29,7 @@ PUBLIC_MODULES = (
     "explore_workers.kernel",
     "explore_workers.robot.drivers",
     "explore_workers.robot.exploring",
+    "explore_workers.robot.serving",
     "explore_workers.scorer",
 )
 
@@ -40,6 +41,7 @@ _PROTOCOLS = {
     "reply": "explore_cluster.models.reply:Reply",
     "planner result": "explore_cluster.kinds.arms.planners.host:ItemResult",
     "hardware": "explore_workers.robot.physical.rig:Hardware",
+    "policy observation": "explore_workers.robot.episode.observation:Observation",
     "shield": "explore_workers.robot.shield:Shield",
 }
 _DOCUMENTS = {
@@ -61,6 +63,7 @@ _DOCUMENTS = {
     "plug-in proposer context": "explore_cluster.kinds.search.proposers.request:ProposerContext",
     "options of Programs": "explore_workers.kernel.adapter:_Options",
     "options of Episodes": "explore_workers.robot.exploring.items:ExploringOptions",
+    "options of aloha": "explore_workers.robot.drivers.aloha.options:AlohaOptions",
     "options of metaworld": "explore_workers.robot.drivers.metaworld.options:MetaWorldOptions",
 }
 
