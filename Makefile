@@ -82,10 +82,11 @@ soak: $(VENV)/installed-dev install ## Run under seeded random faults; MINUTES=1
 
 check-llama: $(LLAMA)/env $(LLAMA)/smollm2.gguf $(VENV)/installed-dev install ## Call a real llama.cpp server, from conda-forge
 	$(BIN)/python -m tests.llama.check $(LLAMA)/env/bin/llama-server $(LLAMA)/smollm2.gguf
+	$(BIN)/python -m tests.llama.gateway $(LLAMA)/env/bin/llama-server $(LLAMA)/smollm2.gguf
 	$(BIN)/python -m tests.llama.episode $(LLAMA)/env/bin/llama-server $(LLAMA)/smollm2.gguf
 
 check-agents: $(VENV)/installed-dev install test-programs $(VENV)/agents ## Run mini-swe-agent and Codex as proposers (needs npm)
-	$(BIN)/python -m tests.agents.check $(abspath $(VENV))/agents
+	bwrap --unshare-net --dev-bind / / $(BIN)/python -m tests.agents.check $(abspath $(VENV))/agents
 
 $(VENV)/agents: | $(BIN)/pip
 	$(BIN)/python -m venv $@/mini

@@ -10,8 +10,6 @@ from xml.etree import ElementTree
 
 from explore_cluster.base.machine import GPU_VARIABLE
 
-GRANTED_VARIABLE = "EXPLORE_CLUSTER_GRANTED_GPUS"
-
 _DEVICES = Path("/dev")
 _SHARED_DEVICES = ("nvidiactl", "nvidia-uvm", "nvidia-uvm-tools")
 _CONTAINER_DRIVER = Path("/usr/local/nvidia/lib64")

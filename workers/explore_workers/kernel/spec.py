@@ -10,8 +10,8 @@ from pydantic import Field
 
 from explore_cluster.base.inputs import Options
 from explore_cluster.fleet.protocol.data import data_paths
+from explore_cluster.fleet.protocol.sandboxing import GRANTED_GPUS_VARIABLE
 from explore_workers.kernel.errors import SandboxError
-from explore_workers.kernel.gpus import GRANTED_VARIABLE
 
 _OURS = ("explore_cluster", "explore_workers")
 
@@ -57,7 +57,7 @@ class SandboxSpec:
         tops = {name.partition(".")[0] for name in (*_OURS, *packages, *preload)}
         located = tuple(filter(None, map(_locate, sorted(tops))))
         data = tuple((name, path.resolve()) for name, path in data_paths().items())
-        gpus, more = os.environ.get(GRANTED_VARIABLE, ""), tuple(map(Path.resolve, readable))
+        gpus, more = os.environ.get(GRANTED_GPUS_VARIABLE, ""), tuple(map(Path.resolve, readable))
         return cls(limits, located, preload, data, gpus, gateway, more)
 
 
