@@ -1,14 +1,20 @@
-"""Warnings given early in a search, before much is spent: idle slots and a failing seed."""
+"""Warnings given early in a search, before much is spent: idle slots, options that can have no
+effect, and a failing seed."""
 
 import math
 import re
 from collections.abc import Iterator
 
+from explore_cluster.base.inputs import suggest
 from explore_cluster.base.text import count, precise, shortened
+from explore_cluster.kinds.search.archive import feature_of
 from explore_cluster.kinds.search.experiment import MAX_IN_FLIGHT, SearchExperiment
+from explore_cluster.kinds.search.population import Member
+from explore_cluster.kinds.search.pruning import FIRST_ROUND
 from explore_cluster.kinds.search.scoring.scores import ScoreReport
 
 _LONGEST_ERROR = 200
+_OF_THE_ARCHIVE = {"islands", "features", "migration_interval", "migration_rate"}
 _MISSING = re.compile(
     r"FileNotFoundError|No such file|not found|does not exist|exit status 127"
     r"|No module named|Cannot find module|Permission denied"
@@ -38,6 +44,21 @@ def on_slots(experiment: SearchExperiment, seed: ScoreReport, slots: int) -> Ite
             f"{count(idle, 'scorer slot')} idle. In a new run, iterations_in_flight = {enough} "
             "would fill them."
         )
+
+
+def on_options(experiment: SearchExperiment, seed: Member) -> Iterator[str]:
+    if experiment.prune and len(seed.task_scores) * experiment.attempts <= FIRST_ROUND:
+        yield f"prune has no effect, as it needs more than {FIRST_ROUND} tasks × attempts."
+    if (options := experiment.proposer) is None:
+        return
+    if options.parents != "diverse":
+        if given := sorted(options.model_fields_set & _OF_THE_ARCHIVE):
+            yield f'proposer.{given[0]} has no effect without parents = "diverse".'
+        return
+    for name in options.features if seed.score is not None else ():
+        if feature_of(seed, name) is None:
+            hint = suggest(name, [*seed.metrics, "source_bytes"])
+            yield f"proposer.features: the seed reports no metric {name}; {hint}"
 
 
 def on_seed(seed: ScoreReport) -> Iterator[str]:

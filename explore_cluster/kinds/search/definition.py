@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from explore_cluster.base.errors import InputError
 from explore_cluster.base.inputs import validate
@@ -15,7 +16,7 @@ from explore_cluster.kinds.search.experiment import SearchExperiment
 from explore_cluster.kinds.search.index import BASELINE, CONTENTS, EVALUATOR, SEARCH, SearchIndex
 from explore_cluster.kinds.search.loading import located, read_fields
 from explore_cluster.kinds.search.population import Outcome
-from explore_cluster.kinds.search.proposal_pool import ProposerSetup, proposal_of
+from explore_cluster.kinds.search.proposal_pool import ProposerSetup
 from explore_cluster.kinds.search.proposers import agent_secrets
 from explore_cluster.kinds.search.proposers.agent import AgentProposer
 from explore_cluster.kinds.search.proposers.command import CommandProposer
@@ -54,15 +55,12 @@ class SearchDefinition:
         self.resume_policy: ResumePolicy = resume_policy.SearchResumePolicy(
             fields_to_compare=self._as_it_began
         )
-        self._load(first_release=False)
+        self._load(resume_policy.LATEST_RULES)
 
-    def _load(self, *, first_release: bool) -> None:
-        """Read the experiment, its seed, its variants and its tasks.
-
-        `first_release` is for resuming a search that the product's first release began. That one
-        ignored file modes, and read an OpenEvolve config differently.
-        """
-        self.origin, self.folder, fields = read_fields(self._source, self._overrides, first_release)
+    def _load(self, rules: int) -> None:
+        """Read the experiment, its seed, its variants and its tasks, under a version of `RULES`."""
+        self.rules, first_release = rules, rules == 1
+        self.origin, self.folder, fields = read_fields(self._source, self._overrides, rules)
         self.experiment = experiment = validate(SearchExperiment, fields, self.origin)
         self.name, self.longest_minutes = experiment.name, experiment.spend.max_minutes or math.inf
         with located(self.origin):
@@ -84,13 +82,13 @@ class SearchDefinition:
             "set of variants": [f"{name} {tree.sha256}" for name, tree in self.variants],
         }
         if not first_release:
-            self.contents[resume_policy.RULES] = 2
+            self.contents[resume_policy.RULES] = rules
         self.fields: Fields = experiment.model_dump(mode="json") | {CONTENTS: self.contents}
 
     def _as_it_began(self, stored: Fields) -> Fields:
-        """Our fields, reloaded under the first release's rules if that release began the search."""
-        if resume_policy.is_of_first_release(stored):
-            self._load(first_release=True)
+        """Our fields, reloaded if the search began under earlier rules."""
+        if (rules := resume_policy.rules_of(stored)) != self.rules:
+            self._load(rules)
         return self.fields
 
     def changed_code(self, directory: RunDirectory, stored: Manifest) -> list[str]:
@@ -148,21 +146,20 @@ class PreparedSearch:
         if not (experiment.wants_baseline and literals_of(definition.seed, self._bounds)):
             return [[search]]
         baseline = self._seeded(SearchIndex(directory, BASELINE, experiment))
-        proposer = ProposerSetup("mutate", mutate, self._bounds, self._proposer.parents)
+        proposer = replace(self._proposer, name="mutate", propose=mutate, takes_turns=False)
         return [[search], [BaselineTrack(context, baseline, proposer, index)]]
 
     def _seeded(self, index: SearchIndex) -> SearchIndex:
         if not index.candidate_store.has(0):
             seed = self._definition.seed
-            index.candidate_store.put(
-                proposal_of(ProposalResult(seed, summary="the seed"), 0, "seed"), seed
-            )
+            proposal = self._proposer.proposal_of(ProposalResult(seed, summary="the seed"), 0)
+            index.candidate_store.put(proposal, seed)
         return index
 
     def _proposers_models(self) -> list[str]:
         options, kind = self._experiment.proposer, self._experiment.proposer_kind
         if options and kind in ("model", "agent"):
-            return [options.model]
+            return [*options.weights]
         return list(self._experiment.models) if kind == "python" else []
 
     def _set_up_proposer(self) -> ProposerSetup:
@@ -172,7 +169,7 @@ class PreparedSearch:
             return ProposerSetup("variant", self._variant, self._bounds, bounded=False)
         propose: Propose = mutate
         if kind == "model":
-            propose = ModelProposer(options, experiment.models[options.model])
+            propose = ModelProposer(options, experiment.models)
         elif kind == "command":
             propose = CommandProposer(options, folder, self._bounds.seed, experiment.max_attempts)
         elif kind == "agent":
@@ -191,8 +188,9 @@ class PreparedSearch:
                 "proposer: mutate changes numbers, and the code that may change has none; "
                 "choose another kind of proposer"
             )
+        ignores_layout = self._definition.rules >= 3 and not experiment.counts_every_byte
         return ProposerSetup(
-            kind, propose, self._bounds, options.parents, takes_turns=kind == "model"
+            kind, propose, self._bounds, ignores_layout, takes_turns=kind == "model"
         )
 
     def _variant(self, request: ProposalRequest) -> ProposalResult:

@@ -85,19 +85,56 @@ class Scorer(ScorerOptions):
         return reward == 1 if self.reward_mode == "raw" else reward > 0
 
 
+class Feature(Options):
+    low: float | None = Field(default=None, ge=-1e100, le=1e100)
+    """The start of the first bin. With no `low` and `high`, the range follows what is seen."""
+
+    high: float | None = Field(default=None, ge=-1e100, le=1e100)
+    """The end of the last bin. A value outside the range counts in the nearest bin."""
+
+    bins: int = Field(default=10, ge=1, le=1000)
+    """How many equal parts the range has."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if (self.low is None) != (self.high is None):
+            raise ValueError("give both low and high, or neither")
+        if self.low is not None and self.high is not None and self.low >= self.high:
+            raise ValueError("low must be below high")
+        return self
+
+
 class Proposer(Options):
     kind: ProposerKind | None = None
     """Which proposer to use. If not set: `command` if there is a `command`, `python` if there is a
     `plugin`, `model` if the model has a table, and otherwise `mutate`."""
 
-    parents: Literal["best", "pareto"] = "best"
-    """Build on the best candidate, or on one drawn from those that are best at some task."""
+    parents: Literal["best", "pareto", "diverse"] = "best"
+    """Build on the best candidate, on one drawn from those that are best at some task, or on one
+    from an archive of strong candidates that differ in their `features`."""
+
+    islands: int = Field(default=4, ge=1, le=100)
+    """`diverse`: how many archives develop apart."""
+
+    features: dict[Text, Feature] = Field(default={}, max_length=16)
+    """`diverse`: reported metrics, or `source_bytes`, that tell candidates apart. If not set, it
+    chooses two."""
+
+    migration_interval: int = Field(default=25, ge=1)
+    """`diverse`: islands pass on their best after every `islands` times this many iterations."""
+
+    migration_rate: float = Field(default=0.1, ge=0, le=1)
+    """`diverse`: the share of an island's candidates that it passes on, rounded up."""
 
     instructions: str = ""
     """What to improve, in words."""
 
     model: str = "main"
     """`model` and `agent`: which of `[models]` to ask."""
+
+    models: dict[str, Annotated[float, Field(gt=0, le=1e9)]] = Field(default={}, max_length=64)
+    """`model`: several of `[models]`, in place of `model`, each with its first weight. The weights
+    then shift to those that gain most for their cost."""
 
     edits: Literal["search-replace", "whole-files"] = "search-replace"
     """`model`: the form to ask for. A reply may use either."""
@@ -150,7 +187,16 @@ class Proposer(Options):
             raise ValueError('only an agent has limits per proposal; add kind = "agent"')
         if self.kind == "python" and not self.plugin:
             raise ValueError('add the class, like plugin = "my_proposer:Proposer"')
+        if self.models and (self.kind not in (None, "model") or self.command or self.plugin):
+            raise ValueError('only kind = "model" chooses among models; remove models')
+        if self.models and self.model != "main":
+            raise ValueError("give model or models, not both")
         return self
+
+    @property
+    def weights(self) -> dict[str, float]:
+        """The models that it asks, if it asks any."""
+        return self.models or {self.model: 1}
 
 
 class Splits(Options):
@@ -245,6 +291,13 @@ class SearchExperiment(ExecutionOptions):
     attempts: int = Field(default=1, ge=1, le=10_000)
     """How many times the search scores each task."""
 
+    prune: bool = False
+    """Score in rounds, and stop once a candidate cannot reach the leaders. It then has no score."""
+
+    layout_matters: bool = False
+    """Score a tree even if it differs from an earlier one only in comments or layout. Set it if the
+    scorer judges the text of the code."""
+
     final_attempts: int | None = Field(default=None, ge=1, le=30_000)
     """How many times finalists and the champion score each task. If not set, three times
     `attempts`."""
@@ -313,7 +366,7 @@ class SearchExperiment(ExecutionOptions):
             return table.kind
         if table.command or table.plugin:
             return "command" if table.command else "python"
-        return "model" if table.model in self.models else "mutate"
+        return "model" if table.models or table.model in self.models else "mutate"
 
     @property
     def scorer_models(self) -> Tables:
@@ -329,8 +382,14 @@ class SearchExperiment(ExecutionOptions):
             return {}
         if self.scorer.kind == "episodes":
             return {name: table for name, table in self.models.items() if name in MODEL_ROLES}
-        proposers = self.proposer.model if self.proposer else None
-        return {name: table for name, table in self.models.items() if name != proposers}
+        proposers = self.proposer.weights if self.proposer else {}
+        return {name: table for name, table in self.models.items() if name not in proposers}
+
+    @property
+    def counts_every_byte(self) -> bool:
+        """Whether trees that differ only in comments or layout could rank differently."""
+        measures = [*self.minimize, *(gate.metric for gate in self.gates)]
+        return self.layout_matters or bool(self.variants) or "source_bytes" in measures
 
     @property
     def wants_baseline(self) -> bool:
@@ -349,6 +408,8 @@ class SearchExperiment(ExecutionOptions):
     def _problems(self) -> Iterator[str]:
         if self.variants and (self.iterations or self.proposer):
             yield "variants: they take the place of iterations and [proposer]; remove those"
+        if self.variants and self.prune:
+            yield "prune: every variant is a finalist, so none can be pruned; remove it"
         if self.iterations and self.proposer is None:
             yield 'proposer: iterations need one; add [proposer], with kind = "mutate" for no model'
         if self.tasks is not None and self.splits.train is not None:
@@ -369,7 +430,7 @@ class SearchExperiment(ExecutionOptions):
                 yield f"gates[{place}].profile: there is no such profile; {hint}"
         wanted = [*(self.scorer.models or ()), *filter(None, [self.scorer.gateway])]
         if self.proposer and self.proposer_kind in ("model", "agent"):
-            wanted.append(self.proposer.model)
+            wanted += self.proposer.weights
         for name in wanted:
             if name not in self.models:
                 yield f"models.{name}: the file uses this model, and has no table for it; add one"

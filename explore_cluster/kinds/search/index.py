@@ -62,8 +62,9 @@ class StepSummary(BaseModel):
     step: Step
     minutes: float
     seals: dict[str, str] = {}
-    """The SHA-256 of each candidate file that the step commits. If it is empty, a cap or a failure
-    postponed the step, and the epoch's entries are the cells that it had finished."""
+    """The SHA-256 of each candidate file that the step commits. If it is empty, the step was
+    postponed, by a cap, by a failure or to its next round, and the epoch's entries are the cells
+    that it had finished."""
     member: Member | None = None
     unsandboxed: bool = False
 
@@ -101,7 +102,7 @@ class SearchIndex:
         self.committed: dict[Step, tuple[int, StepSummary]] = {}
         """Each committed step's epoch and summary."""
         self.postponed: dict[Step, list[int]] = defaultdict(list)
-        self.first_with_tree: dict[str | None, int] = {}
+        self.first_with_identity: dict[str | None, int] = {}
         self._later_reports: dict[Step, ScoreReport] = {}
 
     def load(self, checkpoint: Checkpoint | None = None) -> "SearchIndex":
@@ -118,7 +119,11 @@ class SearchIndex:
         self.committed[summary.step] = epoch, summary
         if member := summary.member:
             self.members.append(member)
-            self.first_with_tree.setdefault(member.tree_sha256, member.iteration)
+            self.first_with_identity.setdefault(member.identity, member.iteration)
+
+    def population_for(self, iteration: int) -> list[Member]:
+        """The members that an iteration may depend on, whichever others are in by then."""
+        return self.members[: max(0, iteration - self.experiment.iterations_in_flight) + 1]
 
     def label(self, iteration: int) -> str:
         """What monitors and `explain` call a candidate."""

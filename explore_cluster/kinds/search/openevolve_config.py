@@ -28,17 +28,24 @@ _OF_THE_MODEL = {
     "reasoning_effort": "reasoning_effort",
 }
 _THEIR_DEFAULTS = {"base_url": "https://api.openai.com/v1", "api_key_env": "OPENAI_API_KEY"}
+_OF_THE_ARCHIVE = {
+    "num_islands": ("islands", 5),
+    "migration_interval": ("migration_interval", 50),
+    "migration_rate": ("migration_rate", 0.1),
+}
+"""Our name for each of their `database` keys, and their default."""
 _THEIR_FEATURES = ["complexity", "diversity"]
 # Prefixes of the models to which OpenEvolve sends no `temperature` or `top_p`, as OpenAI refuses
 # them.
 _REASONING_MODELS = ("o1", "o3", "o4-", "gpt-5", "gpt-oss-120b", "gpt-oss-20b")
-_MOST_KEYS = 1000
+_NAMES_A_MODEL = re.compile(r"llm\.(models$|(primary|secondary)_model)")
+_MOST_KEYS, _MOST_MODELS = 1000, 64
 
 
-def import_config(fields: dict[str, Any], folder: Path, *, first_release: bool) -> list[str]:
+def import_config(fields: dict[str, Any], folder: Path, rules: int) -> list[str]:
     """Set what `fields` leave out. Returns the keys of the YAML that have no effect.
 
-    `first_release` reads it as that release did, for a search that it began.
+    `rules` is the version that the search began with (see `resume_policy.RULES`).
     """
     name = fields.get("openevolve_config")
     if not isinstance(name, str) or "\0" in name:
@@ -48,14 +55,18 @@ def import_config(fields: dict[str, Any], folder: Path, *, first_release: bool) 
     if not isinstance(config, dict):
         raise InputError(f"{path}: it should be a table of OpenEvolve's options")
     given = dict(_flattened(config, path))
-    model = _take_model(given, fields, first_release)
+    ensemble = _take_ensemble(given, fields) if rules >= 3 else {}
+    model = {} if ensemble else _take_model(given, fields, first_release=rules == 1)
     ours = {name: given.pop(key) for key, name in _OURS_BY_THEIRS.items() if _has(given, key)}
     if isinstance(in_flight := ours.get("iterations_in_flight"), int):
         ours["iterations_in_flight"] = min(in_flight, MAX_IN_FLIGHT)
     if given.pop("diff_based_evolution", True) is False:
         ours["proposer.edits"] = "whole-files"
     ours |= {f"models.main.{name}": value for name, value in model.items()}
-    if not first_release:
+    ours |= ensemble
+    if rules >= 3:
+        ours |= _take_archive(given, fields)
+    if rules >= 2:
         ours |= _take_evaluation(given, fields)
     for dotted, value in ours.items():
         _set_default(fields, dotted, value)
@@ -96,6 +107,57 @@ def _take_evaluation(given: dict[str, Any], fields: dict[str, Any]) -> dict[str,
         "scorer.timeout_per_stage": "timeout_seconds" not in scorer,
         "scorer.feature_dimensions": given.pop("database.feature_dimensions", _THEIR_FEATURES),
     }
+
+
+def _take_archive(given: dict[str, Any], fields: dict[str, Any]) -> dict[str, Any]:
+    """Take the islands and features out of `given`, unless the optimize file has other parents."""
+    proposer = fields.get("proposer")
+    if not isinstance(proposer, dict) or proposer.get("parents", "diverse") != "diverse":
+        return {}
+    ours = {
+        f"proposer.{name}": given.pop(f"database.{key}", default)
+        for key, (name, default) in _OF_THE_ARCHIVE.items()
+    }
+    names = given.get("database.feature_dimensions", _THEIR_FEATURES)
+    bins = given.pop("database.feature_bins", 10)
+    if not (isinstance(names, list) and all(isinstance(name, str) for name in names)):
+        raise InputError("database.feature_dimensions should be a list of names")
+    features = {n: {"bins": bins.get(n, 10) if isinstance(bins, dict) else bins} for n in names}
+    return ours | {"proposer.parents": "diverse", "proposer.features": features}
+
+
+def _take_ensemble(given: dict[str, Any], fields: dict[str, Any]) -> dict[str, Any]:
+    """Take the config's models out of `given`, if it has several and we can ask them all.
+
+    They become `main`, `model-2` and so on, each read as if it were the config's only one.
+    """
+    listed, proposer, tables = given.get("llm.models"), fields.get("proposer"), fields.get("models")
+    entries = [*listed] if isinstance(listed, list) else []
+    for which, weight in (("primary", 1.0), ("secondary", 0.2)):
+        if name := given.get(f"llm.{which}_model"):
+            entries.append({"name": name, "weight": given.get(f"llm.{which}_model_weight", weight)})
+    entries = [each for each in entries if isinstance(each, dict) and each.get("weight") != 0]
+    if not 1 < len(entries) <= _MOST_MODELS or (
+        isinstance(proposer, dict) and "models" in proposer
+    ):
+        return {}
+    shared = {key: value for key, value in given.items() if not _NAMES_A_MODEL.match(key)}
+    ours: dict[str, Any] = {}
+    weights, unused = dict[str, Any](), dict[str, Any]()
+    for place, entry in enumerate(entries, 1):
+        name = "main" if place == 1 else f"model-{place}"
+        own = tables.get(name, {}) if isinstance(tables, dict) else {}
+        rest = shared | {"llm.models": [entry]}
+        alone = {"proposer": {} if proposer is None else proposer, "models": {"main": own}}
+        if not (table := _take_model(rest, alone, first_release=False)):
+            return {}
+        weights[name] = rest.pop("llm.weight", 1.0)
+        ours |= {f"models.{name}.{key}": value for key, value in table.items()}
+        unused |= rest
+    given.clear()
+    given |= unused
+    fields["proposer"] = alone["proposer"]
+    return ours | {"proposer.models": weights}
 
 
 def _take_model(

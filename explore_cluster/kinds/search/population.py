@@ -1,7 +1,6 @@
 """The population: what came of each iteration, which is best, and which to build on. It is pure."""
 
 import math
-import random
 from collections.abc import Collection, Sequence
 from typing import Literal, TypeVar
 
@@ -43,10 +42,22 @@ class Proposal(BaseModel):
     evidence: str = ""
     """The proposer's raw output. An invalid proposal has it in `error.json`."""
     seconds: float = 0
+    code_sha256: str | None = None
+    """The tree's hash without comments and layout. None if those count."""
+    tokens_changed: int = 0
+    """From the seed."""
+    model: str | None = None
+    cost_usd: float | None = None
+    """Which model the `model` proposer asked, and what the reply cost."""
 
     @property
     def tree_sha256(self) -> str | None:
         return None if self.invalid else digest_of_files(self.files, self.executable)
+
+    @property
+    def identity(self) -> str | None:
+        """Proposals that share this are scored once."""
+        return self.code_sha256 or self.tree_sha256
 
 
 class Outcome(BaseModel):
@@ -56,7 +67,7 @@ class Outcome(BaseModel):
     candidate_id: str
     kind: Literal["scored", "invalid"]
     score: float | None
-    """None if the proposal was invalid, or a cell failed."""
+    """None if the proposal was invalid, a cell failed, or it was pruned."""
     reason: str | None
     """Why there is no score."""
     parent_id: str | None
@@ -64,6 +75,12 @@ class Outcome(BaseModel):
     tree_sha256: str | None
     source_bytes: int
     reused_from: str | None
+    pruned: bool = False
+    """Whether scoring stopped early, because it could not reach the leaders."""
+
+    @property
+    def has_failed(self) -> bool:
+        return self.score is None and not self.pruned
 
 
 class Member(Outcome):
@@ -72,17 +89,33 @@ class Member(Outcome):
     task_scores: dict[str, float | None]
     metrics: dict[str, float]
     feedback: str
+    code_sha256: str | None = None
+    tokens_changed: int = 0
+    model: str | None = None
+    cost_usd: float | None = None
+
+    @property
+    def identity(self) -> str | None:
+        return self.code_sha256 or self.tree_sha256
+
+    @property
+    def parent_iteration(self) -> int:
+        """The seed is its own parent."""
+        return int(self.parent_id.rpartition("-")[2]) if self.parent_id else 0
 
     @classmethod
     def of(cls, proposal: Proposal, report: ScoreReport | None) -> "Member":
         cells = report.cells if report else []
         worst = min(cells, key=lambda cell: rank_of(cell.score), default=None)
+        pruned = report is not None and report.pruned
+        behind = f"pruned after {len(cells):,} cells, as it could not reach the leaders"
         return cls(
             iteration=proposal.iteration,
             candidate_id=candidate_id(proposal.iteration),
             kind="invalid" if proposal.invalid else "scored",
-            score=score_of(cells),
-            reason=proposal.invalid or first_failure(cells),
+            score=None if pruned else score_of(cells),
+            reason=behind if pruned else proposal.invalid or first_failure(cells),
+            pruned=pruned,
             parent_id=proposal.parent_id,
             summary=proposal.summary,
             tree_sha256=proposal.tree_sha256,
@@ -91,6 +124,10 @@ class Member(Outcome):
             task_scores={task: score_of(own) for task, own in by_task(cells).items()},
             metrics=mean_metrics(cells),
             feedback=worst.feedback[:_LONGEST_FEEDBACK] if worst else "",
+            code_sha256=proposal.code_sha256,
+            tokens_changed=proposal.tokens_changed,
+            model=proposal.model,
+            cost_usd=proposal.cost_usd,
         )
 
     def outcome(self) -> Outcome:
@@ -121,11 +158,9 @@ def iterations_without_gain(members: Sequence[Member], given_back: Collection[in
     return len(since) - sum(iteration in since for iteration in given_back)
 
 
-def pareto_parent(members: Sequence[Member], chance: random.Random) -> Member:
-    """Draw a parent from the Pareto front, in proportion to the tasks at which each is best."""
+def pareto_front(members: Sequence[Member]) -> tuple[list[Member], list[int]]:
+    """Those that are best at some task and undominated, and at how many tasks each is best."""
     ranked = leaders(members)
-    if not ranked:
-        return members[0]
     rows = [[rank_of(score) for score in each.task_scores.values()] for each in ranked]
     tops = [max(column) for column in zip(*rows, strict=True)]
     front: list[int] = []
@@ -135,7 +170,7 @@ def pareto_parent(members: Sequence[Member], chance: random.Random) -> Member:
         if won and not any(_covers(rows[other], row) for other in front):
             front.append(place)
             wins.append(won)
-    return ranked[chance.choices(front, wins)[0]]
+    return [ranked[place] for place in front], wins
 
 
 def _covers(row: Sequence[float], other: Sequence[float]) -> bool:

@@ -1,10 +1,9 @@
 """Getting proposals, each in a thread of its own, so that a slow one holds nothing else up."""
 
 import logging
-import random
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from pydantic import JsonValue
@@ -13,11 +12,13 @@ from explore_cluster.base.errors import ExploreClusterError, encodable
 from explore_cluster.base.seeds import derived_seed
 from explore_cluster.base.text import count, shortened
 from explore_cluster.kinds.search.bounds import Bounds
-from explore_cluster.kinds.search.index import SearchIndex
-from explore_cluster.kinds.search.population import Member, Proposal, best, pareto_parent
+from explore_cluster.kinds.search.index import BASELINE, SearchIndex
+from explore_cluster.kinds.search.likeness import code_digest, tokens_changed
+from explore_cluster.kinds.search.population import Proposal
 from explore_cluster.kinds.search.proposers.request import ProposalRequest, ProposalResult, Propose
 from explore_cluster.kinds.search.proposers.scratch import SCRATCH_REMEDY
 from explore_cluster.kinds.search.reservation_order import ReservationTurn
+from explore_cluster.kinds.search.selection import Choice, Selector
 from explore_cluster.kinds.search.trees import BadTree, Tree
 from explore_cluster.runs.spend.limiter import SpendLimiter
 from explore_cluster.runs.spend.reservations import SpendExhausted
@@ -36,12 +37,31 @@ class ProposerSetup:
     name: str
     propose: Propose
     bounds: Bounds
-    parents: str = "best"
+    ignores_layout: bool = False
+    """Whether trees that differ only in comments or layout are scored once."""
     bounded: bool = True
     """Whether its trees must keep within `bounds`. Fixed variants need not."""
     takes_turns: bool = False
     """Whether proposals reserve their model calls in order (see `reservation_order`). Only a
     proposer that calls its model straight away can afford to."""
+
+    def proposal_of(self, result: ProposalResult, iteration: int) -> Proposal:
+        tree = result.tree
+        return Proposal(
+            iteration=iteration,
+            proposer=self.name if iteration else "seed",
+            summary=shortened(encodable(result.summary), _LONGEST_SUMMARY),
+            invalid=result.invalid and shortened(encodable(result.invalid), _LONGEST_REASON),
+            crashed=result.crashed,
+            files=tree.hashes if tree else {},
+            executable=sorted(tree.executable) if tree else [],
+            source_bytes=tree.size if tree else 0,
+            evidence=encodable(result.evidence),
+            code_sha256=code_digest(tree) if tree and self.ignores_layout else None,
+            tokens_changed=tokens_changed(self.bounds.seed, tree) if tree else 0,
+            model=result.model,
+            cost_usd=result.cost_usd,
+        )
 
 
 class ProposalPool:
@@ -57,6 +77,7 @@ class ProposalPool:
     ) -> None:
         self._proposer, self._index, self._tasks = proposer, index, tasks
         self._limiter, self._may_write = limiter, may_write
+        self._selector = Selector(index.experiment, for_baseline=index.folder == BASELINE)
         self._done: dict[int, threading.Event] = {}
         """By iteration, set when its thread ends. A thread whose `join` is interrupted looks
         ended."""
@@ -66,15 +87,16 @@ class ProposalPool:
         self.denied = False
         """Whether a cap denied a proposer's call. No proposal is started after that either."""
 
-    def start(self, iteration: int, population: Sequence[Member]) -> None:
+    def start(self, iteration: int) -> None:
         """Have the iteration proposed, unless it has been or is being."""
         stopped = self.failure or self.denied
         if not (stopped or self.has_begun(iteration)):
+            choice = self._selector.choose(iteration, self._index.members)
             before = self._last_turn if self._proposer.takes_turns else None
             turn = self._last_turn = ReservationTurn(self._limiter, before)
             self._done[iteration] = threading.Event()
             # A daemon, because a call to a model cannot be stopped, and must not delay an exit.
-            arguments = iteration, population, turn
+            arguments = iteration, choice, turn
             threading.Thread(target=self._work, args=arguments, daemon=True).start()
 
     def has_begun(self, iteration: int) -> bool:
@@ -116,11 +138,11 @@ class ProposalPool:
         proposals = self._limiter.spend().by_kind.get("proposal")
         return proposals.open_calls if proposals else 0
 
-    def _work(self, iteration: int, population: Sequence[Member], turn: ReservationTurn) -> None:
+    def _work(self, iteration: int, choice: Choice, turn: ReservationTurn) -> None:
         try:
-            began, request = time.monotonic(), self._request(iteration, population, turn)
+            began, request = time.monotonic(), self._request(iteration, choice, turn)
             result = self._judged(self._proposer.propose(request), request.tree)
-            proposal = proposal_of(result, iteration, self._proposer.name)
+            proposal = self._proposer.proposal_of(result, iteration)
             proposal.parent_id = request.parent.candidate_id
             proposal.seconds = time.monotonic() - began
             self._limiter.check()
@@ -139,25 +161,16 @@ class ProposalPool:
             turn.end()
             self._done[iteration].set()
 
-    def _request(
-        self, iteration: int, population: Sequence[Member], turn: ReservationTurn
-    ) -> ProposalRequest:
-        proposer, run_seed = self._proposer, self._index.experiment.seed
-        parent = best(population) or population[0]
-        if proposer.parents == "pareto":
-            chance = random.Random(derived_seed(run_seed, "parent", iteration))
-            parent = pareto_parent(population, chance)
-        elif not proposer.bounded:
-            parent = population[0]
+    def _request(self, iteration: int, choice: Choice, turn: ReservationTurn) -> ProposalRequest:
         return ProposalRequest(
             iteration=iteration,
-            seed=derived_seed(run_seed, "proposal", iteration),
-            parent=parent,
-            tree=self._index.tree(parent.iteration),
-            population=population,
+            seed=derived_seed(self._index.experiment.seed, "proposal", iteration),
+            choice=choice,
+            tree=self._index.tree(choice.parent.iteration),
+            population=self._index.population_for(iteration),
             index=self._index,
             tasks=self._tasks,
-            bounds=proposer.bounds,
+            bounds=self._proposer.bounds,
             channel=turn,
             check=self._limiter.check,
         )
@@ -179,17 +192,3 @@ class ProposalPool:
                 reason += f"; {SCRATCH_REMEDY}"
             return replace(result, tree=None, invalid=reason, evidence=evidence)
         return result
-
-
-def proposal_of(result: ProposalResult, iteration: int, proposer: str) -> Proposal:
-    return Proposal(
-        iteration=iteration,
-        proposer=proposer,
-        summary=shortened(encodable(result.summary), _LONGEST_SUMMARY),
-        invalid=result.invalid and shortened(encodable(result.invalid), _LONGEST_REASON),
-        crashed=result.crashed,
-        files=result.tree.hashes if result.tree else {},
-        executable=sorted(result.tree.executable) if result.tree else [],
-        source_bytes=result.tree.size if result.tree else 0,
-        evidence=encodable(result.evidence),
-    )

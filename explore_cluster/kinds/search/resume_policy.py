@@ -30,11 +30,17 @@ from explore_cluster.runs.storage.history import History
 from explore_cluster.runs.storage.manifest import Fields, digest_of
 
 RULES = "version of the rules"
-"""A key in a manifest's `CONTENTS`. It is absent if the first release began the search."""
+"""A key in a manifest's `CONTENTS`. A search keeps the rules that it began with:
+
+1. The first release's, which stored no such key.
+2. Files have modes, and an OpenEvolve config's model and timeouts are read as OpenEvolve does.
+3. Comments and layout make no new candidate, and such a config's archive and ensemble count.
+"""
+LATEST_RULES = 3
 
 _STAMP = f"{SEARCH}/experiment.json"
 _UNSCORED = "unscored"
-_BY_CONTENT = ("source", "tasks", "splits", "variants", "scorer.evaluator", "openevolve_config")
+BY_CONTENT = ("source", "tasks", "splits", "variants", "scorer.evaluator", "openevolve_config")
 _HARMLESS = (
     *EXECUTION_FIELDS,
     *("name", "max_new_iterations", "proposer", "spend"),
@@ -67,9 +73,10 @@ class SearchResumePolicy(ResumePolicy):
             yield f"{changes[0]}, but a run that has passed never changes (--from goes on from it)"
 
 
-def is_of_first_release(stored: Fields) -> bool:
+def rules_of(stored: Fields) -> int:
     contents = stored[CONTENTS]
-    return isinstance(contents, dict) and RULES not in contents
+    rules = contents.get(RULES) if isinstance(contents, dict) else None
+    return min(rules, LATEST_RULES) if isinstance(rules, int) else 1
 
 
 def has_scores(directory: RunDirectory) -> bool:
@@ -150,7 +157,7 @@ def _decisive(fields: Fields, free: tuple[str, ...]) -> Fields:
     own = {name: value for name, value in fields.items() if name != CONTENTS}
     experiment = SearchExperiment.model_validate(own)
     kept = experiment.model_dump(mode="json")
-    for dotted in (*_BY_CONTENT, *_HARMLESS, *free):
+    for dotted in (*BY_CONTENT, *_HARMLESS, *free):
         table, _, name = dotted.rpartition(".")
         del (kept[table] if table else kept)[name]
     kept["models"] = {name: kept["models"][name] for name in experiment.scorer_models}

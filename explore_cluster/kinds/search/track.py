@@ -22,6 +22,7 @@ from explore_cluster.kinds.search.index import (
     step_of,
 )
 from explore_cluster.kinds.search.outages import LONGEST_STREAK, Outages
+from explore_cluster.kinds.search.owed_cells import OwedCells
 from explore_cluster.kinds.search.population import (
     Member,
     Outcome,
@@ -31,7 +32,7 @@ from explore_cluster.kinds.search.population import (
 )
 from explore_cluster.kinds.search.proposal_pool import ProposalPool, ProposerSetup
 from explore_cluster.kinds.search.scoring.grid import Grid
-from explore_cluster.kinds.search.scoring.scores import Position, ScoredCell, ScoreReport
+from explore_cluster.kinds.search.scoring.scores import ScoredCell, ScoreReport, score_of
 from explore_cluster.models.transcript import TRANSCRIPT
 from explore_cluster.runs.caps import SPEND_EXHAUSTED
 from explore_cluster.runs.spend.limiter import SpendLimiter
@@ -82,6 +83,7 @@ class SearchTrack:
         )
         self._failure: RunFailure | None = None
         self._outages = Outages(index)
+        self._owed = OwedCells(index, self._grid, self._outages)
         self.units_are_free = not self._experiment.scorer_models
         self._draining, self._resumed_at, self._slots = False, 0, 0
 
@@ -102,7 +104,7 @@ class SearchTrack:
         return {
             **({} if state.best_score is None else {"best": state.best_score}),
             "iterations": state.iterations,
-            "errors": sum(member.score is None for member in self.index.members),
+            "errors": sum(member.has_failed for member in self.index.members),
         }
 
     def plan(self, epoch: int, seconds: float, pending: Sequence[Plan]) -> Plan | Stop | None:
@@ -118,7 +120,10 @@ class SearchTrack:
         if not isinstance(step, Step):
             return step
         proposal = self.index.candidate_store.proposal(step.iteration)
-        positions = self._wanted(step, proposal, pending_steps)
+        if not proposal.invalid:
+            # This raises if the tree changed on disk: nodes must get the bytes that were proposed.
+            self.index.candidate_store.tree(step.iteration)
+        positions = self._owed.of(step)
         label = self.index.label(step.iteration)
         units = [
             self._grid.unit(step.stage, position, proposal, self.folder, label)
@@ -136,11 +141,13 @@ class SearchTrack:
             step=step, minutes=epoch_results.seconds / 60, unsandboxed=unsandboxed
         )
         in_turn = step.stage != "search" or step.iteration == len(index.members)
-        if in_turn and len(cells) == len(notes.positions):
-            self._commit(summary, cells)
-        else:
+        in_rounds = self._owed.in_rounds(step)
+        if len(cells) < len(notes.positions) or not (in_turn or in_rounds):
             self._draining = True
+        elif in_turn and not (in_rounds and self._owed.of(step, cells)):
+            self._commit(summary, cells)
         index.add(epoch_results.plan.epoch, summary)
+        self._owed.note_fold(step)
         self._slots = epoch_results.slots
         return Folded(summary, [] if summary.seals else cells, SearchState.of(index.members))
 
@@ -155,6 +162,7 @@ class SearchTrack:
             for each in (
                 *advice.on_seed(seed),
                 *advice.on_slots(self._experiment, seed, self._slots),
+                *advice.on_options(self._experiment, member),
             ):
                 log.warning("%s", each)
         if member:
@@ -166,7 +174,9 @@ class SearchTrack:
         if self.index.has_finalists(pending_steps):
             early = len(members) <= self._last_iteration
             return self._after_search(_PATIENCE if early else ITERATIONS, pending_steps)
-        following = len(members) + len(pending_steps)
+        begun, following = self._owed.between_rounds(pending_steps)
+        if begun:
+            return begun
         if following == 0:
             return Step("search", 0)
         if following not in self._window():
@@ -185,7 +195,7 @@ class SearchTrack:
         for iteration in range(following, self._window().stop):
             if outage or self._reason_to_stop(iteration):
                 break
-            self._proposals.start(iteration, self._population_for(iteration))
+            self._proposals.start(iteration)
         if self._proposals.is_ready(following, _MOMENT_SECONDS):
             return Step("search", following)
         failure = self._proposals.failure
@@ -210,10 +220,11 @@ class SearchTrack:
     def _last_iteration(self) -> int:
         return self._experiment.last_iteration + len(self._outages.given_back)
 
-    def _is_out_of_patience(self, population: Sequence[Member]) -> bool:
+    def _is_out_of_patience(self, iteration: int) -> bool:
         patience, outages = self._experiment.patience, self._outages
         if not patience or self._experiment.variants:
             return False
+        population = self.index.population_for(iteration)
         if iterations_without_gain(population, outages.given_back) < patience:
             return False
         # During a streak of failures, go on until it ends or is long enough to prove an outage.
@@ -225,45 +236,15 @@ class SearchTrack:
         known = len(self.index.members)
         return range(known, known and known + self._experiment.iterations_in_flight)
 
-    def _population_for(self, iteration: int) -> list[Member]:
-        return self.index.members[: max(0, iteration - self._experiment.iterations_in_flight) + 1]
-
     def _reason_to_stop(self, iteration: int) -> Stop | None:
         experiment = self._experiment
         if iteration > self._last_iteration:
             return ITERATIONS
-        if self._is_out_of_patience(self._population_for(iteration)):
+        if self._is_out_of_patience(iteration):
             return _PATIENCE
         most = experiment.max_new_iterations
         enough = most is not None and iteration > self._resumed_at + most
         return _MAX_NEW_ITERATIONS if enough else None
-
-    def _wanted(
-        self, step: Step, proposal: Proposal, pending_steps: Sequence[Step]
-    ) -> list[Position]:
-        """The cells that must run. None do for an invalid proposal, or a tree seen before."""
-        if proposal.invalid:
-            return []
-        # This raises if the tree changed on disk: nodes must get the bytes that were proposed.
-        self.index.candidate_store.tree(step.iteration)
-        if step.stage == "search":
-            ahead = {
-                self.index.candidate_store.proposal(each.iteration).tree_sha256
-                for each in pending_steps
-            }
-            if proposal.tree_sha256 in ahead or self._scored_as(proposal) is not None:
-                return []
-        finished = {cell.position for cell in self.index.leftovers(step)}
-        return [each for each in self._grid.positions(step.stage) if each not in finished]
-
-    def _scored_as(self, proposal: Proposal) -> int | None:
-        """The first iteration that had the same tree, leaving out refunded ones."""
-        tree, given_back = proposal.tree_sha256, self._outages.given_back
-        first = self.index.first_with_tree.get(tree)
-        if first not in given_back:
-            return first
-        same = (each.iteration for each in self.index.members if each.tree_sha256 == tree)
-        return next((iteration for iteration in same if iteration not in given_back), None)
 
     def _files(self, proposal: Proposal) -> dict[str, str]:
         source = self.index.candidate_store.relative(proposal.iteration, "source")
@@ -333,15 +314,18 @@ class SearchTrack:
         if proposal.tree_sha256 is None:
             return None
         name = candidate_id(step.iteration)
-        if step.stage == "search" and (first := self._scored_as(proposal)) is not None:
+        if step.stage == "search" and (first := self._owed.scored_as(proposal)) is not None:
             earlier = self.index.report("search", first)
             assert earlier is not None
             reuse = {"candidate_id": name, "reused_from": earlier.candidate_id}
-            return earlier.model_copy(update=reuse)
+            return earlier.model_copy(update=reuse | {"tree_sha256": proposal.tree_sha256})
         found = {cell.position: cell for cell in (*self.index.leftovers(step), *cells)}
+        positions = list(self._grid.positions(step.stage))
+        scored = [found[position] for position in positions if position in found]
         return ScoreReport(
             candidate_id=name,
             tree_sha256=proposal.tree_sha256,
             stage=step.stage,
-            cells=[found[position] for position in self._grid.positions(step.stage)],
+            pruned=len(scored) < len(positions) and score_of(scored) is not None,
+            cells=scored,
         )

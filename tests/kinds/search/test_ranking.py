@@ -1,6 +1,5 @@
 """Parents, gates, the ranking and the champion."""
 
-import random
 from collections import Counter
 
 import numpy as np
@@ -12,8 +11,10 @@ from scipy import stats
 from explore_cluster.base.statistics import bootstrap_interval, wilson_interval
 from explore_cluster.kinds.search import finalists
 from explore_cluster.kinds.search.experiment import SearchExperiment
-from explore_cluster.kinds.search.population import Member, Proposal, best, pareto_parent
+from explore_cluster.kinds.search.population import Member, Proposal, best
 from explore_cluster.kinds.search.scoring.scores import ScoredCell, ScoreReport
+from explore_cluster.kinds.search.selection import Selector
+from tests.support.evolving import experiment_of
 
 
 def report(rewards):
@@ -57,9 +58,10 @@ def test_the_best_has_the_highest_mean_and_the_earliest_wins_a_tie():
 
 
 def test_pareto_parents_are_undominated_and_drawn_by_the_tasks_that_they_win():
-    members, chance = population([1, 0, 0], [1, 1, 0], [0, 0, 1], [9, 9, None]), random.Random(0)
+    members = population([1, 0, 0], [1, 1, 0], [0, 0, 1], *[[9, 9, None]] * 600)
+    selector = Selector(experiment_of({"parents": "pareto"}))
 
-    drawn = Counter(pareto_parent(members, chance).iteration for _ in range(600))
+    drawn = Counter(selector.choose(n, members).parent.iteration for n in range(4, 604))
 
     assert drawn.keys() == {1, 2}
     assert drawn[1] == pytest.approx(400, abs=40)

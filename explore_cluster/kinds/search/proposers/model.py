@@ -10,21 +10,25 @@ from explore_cluster.kinds.search.proposers.request import ProposalRequest, Prop
 from explore_cluster.kinds.search.trees import BadTree
 from explore_cluster.models.client import Models
 from explore_cluster.models.reply import why_cut_short
-from explore_cluster.models.table import Hosted, Script
+from explore_cluster.models.table import Hosted, Script, Tables
 from explore_cluster.models.transcript import Transcript
 from explore_cluster.runs.spend.reservations import Account
 
 
 class ModelProposer:
-    def __init__(self, options: Proposer, table: Hosted | Script) -> None:
-        self._options, self._table = options, table
+    def __init__(self, options: Proposer, tables: Tables) -> None:
+        self._options, self._tables = options, tables
 
     def __call__(self, request: ProposalRequest) -> ProposalResult:
-        transcript = Transcript()
-        return replace(self._propose(request, transcript), transcript=transcript.encoded())
+        transcript, name = Transcript(), request.choice.model or self._options.model
+        result = self._propose(request, name, transcript)
+        cost = transcript.calls[-1].cost_usd
+        return replace(result, transcript=transcript.encoded(), model=name, cost_usd=cost)
 
-    def _propose(self, request: ProposalRequest, transcript: Transcript) -> ProposalResult:
-        name, table = self._options.model, from_iteration(self._table, request.iteration)
+    def _propose(
+        self, request: ProposalRequest, name: str, transcript: Transcript
+    ) -> ProposalResult:
+        table = from_iteration(self._tables[name], request.iteration)
         model = Models(
             {name: table}, request.channel, Account(track=SEARCH), "proposal", transcript=transcript
         )[name]

@@ -5,14 +5,16 @@ import re
 from collections.abc import Iterator
 
 from explore_cluster.base.text import precise, shortened
+from explore_cluster.kinds.search.candidate_store import ERROR, InvalidProposal
 from explore_cluster.kinds.search.excerpts import excerpt, has_error
 from explore_cluster.kinds.search.experiment import Proposer
-from explore_cluster.kinds.search.population import Member, leaders, rank_of
+from explore_cluster.kinds.search.population import Member, rank_of
 from explore_cluster.kinds.search.proposers.edits import DIVIDER, REPLACE, SEARCH
 from explore_cluster.kinds.search.proposers.request import ParentCell, ProposalRequest
 from explore_cluster.kinds.search.scoring.cells import Failure
+from explore_cluster.runs.storage.directory import read_stored
 
-_MOST_CELLS, _MOST_RIVALS, _MOST_RECENT, _MOST_METRICS, _MOST_ARTIFACTS = 8, 2, 10, 20, 4
+_MOST_CELLS, _MOST_RECENT, _MOST_METRICS, _MOST_ARTIFACTS = 8, 10, 20, 4
 _MOST_ERRORS = 2
 _LONGEST_NOTE, _LONGEST_DIFF, _MOST_FIXED_TEXT = 1500, 4000, 40_000
 
@@ -57,7 +59,18 @@ def user_message(request: ProposalRequest) -> str:
         *_files(request),
         *_results(request),
     ]
-    return "\n\n".join([*parts, f"Propose a change to {request.parent.candidate_id}."])
+    return "\n\n".join([*parts, _task(request)])
+
+
+def _task(request: ProposalRequest) -> str:
+    parent, failed = request.parent.candidate_id, request.choice.repairs
+    if failed is None:
+        return f"Propose a change to {parent}."
+    if failed.kind == "scored":
+        return f"Repair {parent}: keep its idea, and mend what made it fail."
+    return (
+        f"Make the change that {failed.candidate_id} meant to, in a form that applies to {parent}."
+    )
 
 
 def _history(request: ProposalRequest) -> Iterator[str]:
@@ -70,8 +83,14 @@ def _history(request: ProposalRequest) -> Iterator[str]:
 
 
 def _errors(request: ProposalRequest) -> Iterator[str]:
-    """A proposal that went wrong is seldom the next parent, so its error is shown apart."""
+    """A proposal that went wrong is seldom the next parent, so its code and its error are shown
+    apart."""
     for member in request.population[-_MOST_ERRORS:]:
+        if member.kind == "invalid":
+            path = request.index.candidate_store.path(member.iteration, ERROR)
+            yield f"# Why {member.candidate_id}, from {member.parent_id}, was refused"
+            yield f"{member.reason}. It was:"
+            yield _fenced(shortened(read_stored(InvalidProposal, path).evidence, _LONGEST_DIFF))
         cell = request.worst_cell(member)
         is_parent = member.iteration == request.parent.iteration
         if cell is None or (is_parent and not cell.failure):
@@ -86,11 +105,14 @@ def _errors(request: ProposalRequest) -> Iterator[str]:
         if notes:
             yield f"# What went wrong in {member.candidate_id}"
             yield from (_fenced(excerpt(note, _LONGEST_NOTE)) for note in notes[:_MOST_ARTIFACTS])
+        if member.iteration and (notes or cell.failure):
+            before, after = map(request.index.tree, (member.parent_iteration, member.iteration))
+            yield f"The change from {member.parent_id} that made {member.candidate_id}:"
+            yield _fenced(shortened("\n".join(before.diff(after)), _LONGEST_DIFF))
 
 
 def _rivals(request: ProposalRequest) -> Iterator[str]:
-    others = [each for each in leaders(request.population) if each is not request.parent]
-    for rival in others[:_MOST_RIVALS]:
+    for rival in request.choice.relatives:
         diff = "\n".join(request.tree.diff(request.index.tree(rival.iteration)))
         yield f"# How {rival.candidate_id} ({_result(rival)}) differs from the program"
         yield _fenced(shortened(diff, _LONGEST_DIFF))
@@ -137,6 +159,8 @@ def _failed(failure: Failure) -> str:
 
 
 def _result(member: Member) -> str:
+    if member.pruned:
+        return str(member.reason)
     if member.score is None:
         return f"{'invalid' if member.kind == 'invalid' else 'failed'}: {member.reason}"
     return f"score {precise(member.score)}"

@@ -12,6 +12,7 @@ from explore_cluster.kinds.search.index import SearchIndex
 from explore_cluster.kinds.search.population import Member, rank_of
 from explore_cluster.kinds.search.scoring.cells import Failure
 from explore_cluster.kinds.search.scoring.scores import ScoredCell
+from explore_cluster.kinds.search.selection import Choice
 from explore_cluster.kinds.search.trees import Tree
 from explore_cluster.runs.spend.reservations import LimiterChannel
 
@@ -52,7 +53,7 @@ class ProposerContext(BaseModel):
 class ProposalRequest:
     iteration: int
     seed: int
-    parent: Member
+    choice: Choice
     tree: Tree
     """The parent's tree."""
     population: Sequence[Member]
@@ -64,6 +65,10 @@ class ProposalRequest:
     channel: LimiterChannel
     check: Callable[[], None]
     """Raises once the run has ended."""
+
+    @property
+    def parent(self) -> Member:
+        return self.choice.parent
 
     def cells(self) -> list[ParentCell]:
         report = self.index.report("search", self.parent.iteration)
@@ -117,6 +122,8 @@ class ProposalResult:
     """It is invalid because the proposer's process failed or ran out of time."""
     transcript: bytes = b""
     """The proposer's calls to models, from `Transcript.encoded`."""
+    model: str | None = None
+    cost_usd: float | None = None
 
 
 class Propose(Protocol):

@@ -7,6 +7,7 @@ from explore_cluster.base.text import duration, precise
 from explore_cluster.kinds.search.index import SearchIndex
 from explore_cluster.kinds.search.population import Member, candidate_id
 from explore_cluster.kinds.search.report import plots, tables
+from explore_cluster.kinds.search.report.candidates import archive_sections, candidate_sections
 from explore_cluster.kinds.search.report.headline import headline, notes, signed
 from explore_cluster.kinds.search.report.result import SearchResult
 from explore_cluster.kinds.search.report.transcripts import transcript_sections
@@ -26,6 +27,10 @@ from explore_cluster.reports.html.spend import spend_sections
 _MOST_ROWS, _MOST_DIFF_LINES = 100, 2000
 _TONES: dict[str, Tone] = {"passed": "good", "failed": "bad"}
 _GAIN_TONES: dict[str, Tone] = {"better": "good", "worse": "bad", "cannot_tell": "warning"}
+_EARNINGS = (
+    "A model's gain is the sum of the margins by which its proposals beat their parents, by the "
+    "search's own scores."
+)
 _RANKING = (
     "The seed and the other finalists are scored again, with fresh random seeds. They rank by "
     "gates, then by what is minimized, then by the new score under their worst profile, then by "
@@ -63,19 +68,24 @@ def _sections(
         yield Section("Best score", [Paragraph(tables.tally(result)), progress])
         ancestors = _table(tables.outcomes(ancestry[::-1]), f"{chosen} and its ancestors.")
         yield Section("Lineage", [plots.lineage(index.members, ancestry, baseline), ancestors])
+        yield from archive_sections(index)
         if result.ranking:
             yield Section("Ranking", [_table(tables.ranking(result), _RANKING)])
             yield Section("Gates", list(_gates(result)))
         yield Section("Diff", list(_diff(index, ancestry[-1])))
         yield from transcript_sections(result, index, ancestry[-1])
     else:
+        ancestry = []
         yield from transcript_sections(result, index, index.members[0])
+    if (earnings := tables.earnings(result)).rows:
+        yield Section("Models", [_table(earnings, _EARNINGS)])
     failures = tables.failures(result)
     caption = "Reasons that differ only in numbers are counted together."
     yield Section(
         "Failures", [_table(failures, caption) if failures.rows else Paragraph("There were none.")]
     )
     yield from spend_sections(result.spend, {})
+    yield from candidate_sections(index, ancestry)
 
 
 def _against_the_seed(result: SearchResult) -> Iterator[Part]:

@@ -5,10 +5,11 @@ from itertools import accumulate
 
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
-from matplotlib.collections import LineCollection
+from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from explore_cluster.base.text import precise
+from explore_cluster.base.text import precise, shortened
+from explore_cluster.kinds.search.archive import Archive, merit
 from explore_cluster.kinds.search.index import SearchIndex, Step
 from explore_cluster.kinds.search.population import Member, rank_of
 from explore_cluster.reports.html.charts import (
@@ -86,7 +87,9 @@ def lineage(
         off_scale = [each for each in shown if each.candidate_id not in places]
         if low := [each.iteration for each in off_scale if each.score is not None]:
             entries.append((_along_the_foot(axes, low, "v", GREY), "far lower"))
-        if lost := [each.iteration for each in off_scale if each.score is None]:
+        if pruned := [each.iteration for each in off_scale if each.pruned]:
+            entries.append((_along_the_foot(axes, pruned, "|", GREY), "pruned"))
+        if lost := [each.iteration for each in off_scale if each.has_failed]:
             entries.append((_along_the_foot(axes, lost, "x", _RED), "no score"))
         canvas.legend(entries)
 
@@ -102,6 +105,51 @@ def lineage(
             (m.iteration, m.candidate_id, m.parent_id, m.score, rivals[m.iteration])
             for m in members
         ),
+    )
+
+
+def archive_map(archive: Archive) -> Chart:
+    """The best score of any island in each bin of the first two features."""
+    shown = archive.axes[:2]
+    elites = sorted((each for island in archive.islands for each in island.values()), key=merit)
+    tiles = {archive.niche_of(each)[:2]: each for each in elites}
+    spans = [
+        (
+            member,
+            [
+                (axis.low + place * axis.width, axis.low + (place + 1) * axis.width)
+                for axis, place in zip(shown, niche, strict=True)
+                if place is not None
+            ],
+        )
+        for niche, member in tiles.items()
+        if None not in niche
+    ]
+
+    def draw(canvas: Canvas) -> None:
+        axes = canvas.figure.add_subplot()
+        # A metric's name is the user's text, and not a formula.
+        for axis, drawn in zip(shown, (axes.xaxis, axes.yaxis), strict=False):
+            drawn.set_label_text(shortened(axis.name, 40), parse_math=False)
+        axes.yaxis.set_visible(len(shown) > 1)
+        boxes = [(*own, (0, 1))[:2] for _, own in spans]
+        corners = [[(x0, y0), (x1, y0), (x1, y1), (x0, y1)] for (x0, x1), (y0, y1) in boxes]
+        scores = [_drawable(member.score or 0) for member, _ in spans]
+        drawn_tiles = PolyCollection(corners, array=scores, edgecolors=GREY, linewidths=0.4)
+        axes.add_collection(drawn_tiles)
+        axes.autoscale_view()
+        if scores:
+            bar = canvas.figure.colorbar(drawn_tiles, label="Best score")
+            assert bar.solids is not None
+            bar.solids.set(rasterized=False, edgecolor="face")
+
+    return Chart(
+        "archive",
+        "The best score that any island holds in each niche. A blank niche holds no candidate.",
+        3.0 if len(shown) > 1 else 1.6,
+        draw,
+        ["candidate_id", "score", *(f"{a.name}_{end}" for a in shown for end in ("low", "high"))],
+        lambda: ((m.candidate_id, m.score, *(x for span in own for x in span)) for m, own in spans),
     )
 
 

@@ -2,14 +2,15 @@
 
 import itertools
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 from explore_cluster.base.errors import InputError
 from explore_cluster.base.inputs import suggest
 from explore_cluster.base.text import count, precise
 from explore_cluster.kinds.search.candidate_store import ERROR, InvalidProposal
+from explore_cluster.kinds.search.ensemble import earnings_of
 from explore_cluster.kinds.search.index import (
     BASELINE,
     SEARCH,
@@ -20,6 +21,11 @@ from explore_cluster.kinds.search.index import (
 )
 from explore_cluster.kinds.search.outages import Outages
 from explore_cluster.kinds.search.population import Member, best
+from explore_cluster.kinds.search.report.across_runs import (
+    ComparedRun,
+    ComparedSearches,
+    compare_searches,
+)
 from explore_cluster.kinds.search.report.result import Baseline, SearchResult
 from explore_cluster.kinds.search.report.verify import VerifiedSearch, verify_search
 from explore_cluster.kinds.search.scoring.scores import ScoredCell, Stage
@@ -76,6 +82,9 @@ class SearchReader(Reader):
         index = self._index().load()
         return lambda: (row for step in index.committed for row in _rows(index, step))
 
+    def compare(self, later: Sequence[Self]) -> ComparedSearches:
+        return compare_searches([each._for_comparing() for each in (self, *later)])
+
     def compared_tracks(self) -> list[ComparedTrack]:
         return [ComparedTrack(map(_compared, self.rows()()), self.manifest.status != "passed")]
 
@@ -125,6 +134,10 @@ class SearchReader(Reader):
             raise InputError(f"--candidate: {candidate} has no tree; {suggest(candidate, trees)}")
         return candidate, index.tree(trees[candidate]).write
 
+    def _for_comparing(self) -> ComparedRun:
+        experiment = stored_experiment(self.directory, self.manifest)
+        return ComparedRun(self.manifest, experiment, self.result())
+
     def _champion_id(self, index: SearchIndex) -> str:
         verdict = index.verdict()
         for doubt in verdict.doubts:
@@ -160,6 +173,7 @@ class SearchReader(Reader):
             champion_candidate_id=champion and champion.candidate_id,
             champion_score=champion and champion.train_score,
             champion_source=champion and index.candidate_store.path(champion.iteration, "source"),
+            earnings=earnings_of(index.members),
             baseline=_baseline(baseline.members),
             warnings=[*verdict.doubts, *_warnings(index, baseline, passed=passed)],
         )
@@ -189,6 +203,8 @@ def _rows(index: SearchIndex, step: Step) -> Iterator[dict[str, Any]]:
     member, report = index.members[step.iteration], index.report(*step)
     about = member.model_dump(include=_OF_A_MEMBER) | {"candidate_score": member.score}
     about["stage"] = step.stage
+    if index.experiment.prune:
+        about["pruned"] = member.pruned
     if report is None:
         yield about | {"score": None, "reason": member.reason}
     for cell in report.cells if report else ():

@@ -6,6 +6,7 @@ from pathlib import Path
 from pydantic import BaseModel
 from rich.console import RenderableType
 
+from explore_cluster.kinds.search.ensemble import Earnings
 from explore_cluster.kinds.search.finalists import Standing
 from explore_cluster.kinds.search.gain import Gain
 from explore_cluster.kinds.search.population import Outcome
@@ -44,6 +45,8 @@ class SearchResult(RunResult):
     """The seed's standing in the validation stage, and in the final stage."""
     final_gain: Gain | None = None
     """`final` minus the seed, even if it is no champion."""
+    earnings: list[Earnings] = []
+    """For each model that the `model` proposer asked."""
     baseline: Baseline | None
     warnings: list[str]
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from explore_cluster.base.text import count, precise, shortened
+from explore_cluster.base.text import count, number, precise, shortened
 from explore_cluster.kinds.search.experiment import DEFAULT_PROFILE
 from explore_cluster.kinds.search.finalists import Standing
 from explore_cluster.kinds.search.gates import GateResult
@@ -27,16 +27,35 @@ class TextTable:
 def tally(result: SearchResult) -> str:
     proposed = result.outcomes[1:]
     invalid = sum(each.kind == "invalid" for each in proposed)
-    failed = sum(each.score is None for each in proposed) - invalid
+    failed = sum(each.has_failed for each in proposed) - invalid
     reused = sum(each.reused_from is not None for each in proposed)
     stop = "; stopped by patience" if result.stop_reason == "patience" else ""
     parts = f"{invalid:,} invalid, {failed:,} failed, {reused:,} seen before"
+    if pruned := sum(each.pruned for each in proposed):
+        parts += f", {pruned:,} pruned"
     return f"{count(len(proposed), 'iteration')}: {parts}{stop}."
 
 
 def outcomes(listed: Sequence[Outcome]) -> TextTable:
     rows = [[o.candidate_id, precise(o.score), o.parent_id or "", o.summary] for o in listed]
     return TextTable(["candidate", ">score", "parent", "change"], rows)
+
+
+def earnings(result: SearchResult) -> TextTable:
+    """It is empty unless there were several models."""
+    rows = [
+        [
+            each.model,
+            *(f"{n:,}" for n in (each.proposals, each.failed, each.improved, each.new_bests)),
+            f"{each.gain:.4g}",
+            "unknown" if each.cost_usd is None else number(each.cost_usd),
+            f"{each.gain / each.cost_usd:.4g}" if each.cost_usd else "–",
+        ]
+        for each in result.earnings
+    ]
+    counts = [">proposals", ">failed", ">beat parent", ">new bests"]
+    columns = ["model", *counts, ">gain", ">cost, $", ">gain per $"]
+    return TextTable(columns, rows if len(rows) > 1 else [])
 
 
 def against_the_seed(result: SearchResult) -> TextTable:
@@ -121,7 +140,9 @@ def pass_rate_sheets(result: SearchResult) -> list[TextTable]:
 def failures(result: SearchResult) -> TextTable:
     """Grouped where their reasons differ only in numbers, commonest first."""
     found = [
-        (o.candidate_id, o.kind.replace("scored", "failed"), o.reason) for o in result.outcomes
+        (o.candidate_id, o.kind.replace("scored", "failed"), o.reason)
+        for o in result.outcomes
+        if o.has_failed
     ]
     found += [(each.candidate_id, "failed again", each.failure) for each in _judged(result)]
     groups = defaultdict(list)

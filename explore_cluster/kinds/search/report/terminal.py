@@ -26,6 +26,7 @@ def search_parts(result: SearchResult) -> Iterator[RenderableType]:
     yield from _shown(tables.gates(result))
     for sheet in tables.pass_rate_sheets(result):
         yield from _shown(sheet, _MOST_TASKS)
+    yield from _shown(tables.earnings(result))
     yield from _shown(tables.failures(result), _MOST_FAILURES)
     yield from spend_parts(result.spend, {})
     if result.champion_source:

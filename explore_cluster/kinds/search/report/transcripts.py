@@ -21,6 +21,7 @@ from explore_cluster.reports.html.page import (
 )
 
 _MOST_CELLS, _MOST_TURNS, _LONGEST_TURN = 20, 60, 4000
+_LONGEST_PROMPT = 30_000
 _MOST_LINES, _LONGEST_LINE = 10, 100
 _USE = {"model_calls": "Calls", "model_tokens": "Tokens", "cost_usd": "Cost, $"}
 
@@ -45,14 +46,17 @@ def outline(calls: Sequence[Call], title: str) -> str:
     return "\n      ".join([f"\n    {title}", *lines]) if calls else ""
 
 
+def proposal_turns(index: SearchIndex, iteration: int) -> Iterator[Part]:
+    if calls := of_proposal(index, iteration):
+        yield Heading(f"How {index.label(iteration)} was proposed: {_calls(calls)}")
+        file = index.candidate_store.relative(iteration, TRANSCRIPT)
+        yield from _turns(calls, file, _LONGEST_PROMPT if len(calls) == 1 else _LONGEST_TURN)
+
+
 def transcript_sections(
     result: SearchResult, index: SearchIndex, chosen: Member
 ) -> Iterator[Section]:
     parts: list[Part] = [*_use(result, index)]
-    if calls := of_proposal(index, chosen.iteration):
-        line = [TableCell(f"How {chosen.candidate_id} was proposed"), TableCell(_calls(calls))]
-        file = index.candidate_store.relative(chosen.iteration, TRANSCRIPT)
-        parts.append(Fold(line, [*_turns(calls, file)]))
     for iteration in dict.fromkeys((chosen.iteration, 0)):
         parts += _cells(index, iteration)
     if parts:
@@ -100,10 +104,8 @@ def _calls(calls: Sequence[Call]) -> str:
     return count(len(calls), "call") + (f" · ${number(cost)}" if cost else "")
 
 
-def _turns(calls: Sequence[Call], file: str) -> Iterator[Part]:
+def _turns(calls: Sequence[Call], file: str, longest: int = _LONGEST_TURN) -> Iterator[Part]:
     turns = list(turns_of(calls))
     shown = turns[: _MOST_TURNS // 2] + turns[_MOST_TURNS // 2 :][-_MOST_TURNS // 2 :]
-    yield from (
-        CodeBlock(shortened(text, _LONGEST_TURN), shortened(who, 60)) for who, text in shown
-    )
+    yield from (CodeBlock(shortened(text, longest), shortened(who, 60)) for who, text in shown)
     yield Paragraph(f"It is kept whole in {file}.{left_out(len(shown), len(turns), 'turns')}")

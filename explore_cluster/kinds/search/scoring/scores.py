@@ -42,7 +42,9 @@ class ScoreReport(BaseModel):
     tree_sha256: str
     stage: Stage
     reused_from: str | None = None
-    """The earlier candidate with the same tree, whose cells these are."""
+    """The earlier candidate with the same code, whose cells these are."""
+    pruned: bool = False
+    """Whether scoring stopped because it could not reach the leaders. Cells are then missing."""
     cells: list[ScoredCell]
 
     def of(self, split: Split, profile: str | None = None) -> list[ScoredCell]:
