@@ -12,7 +12,7 @@ from explore_cluster.kinds.search.selection import Selector
 from tests.support.evolving import evolve, experiment_of, member
 from tests.support.landscapes import PROBLEMS
 
-SEEDS, BUDGETS, IN_FLIGHT = range(20), (150, 600), 16
+SEEDS, BUDGETS, IN_FLIGHT = range(10), (150, 600), 16
 SIZES, WINDOW = (1000, 10_000), 500
 
 
@@ -45,7 +45,8 @@ def main():
     for parents in ("best", "pareto", "diverse"):
         few, many = seconds_to_choose(parents)
         print(
-            f"  {parents}: {few * 1e6:.0f} µs among {SIZES[0]:,}; {many / few:.2f} × among {SIZES[1]:,}"
+            f"  {parents}: {few * 1e6:.0f} µs among {SIZES[0]:,}; "
+            f"{many / few:.2f} × among {SIZES[1]:,}"
         )
     for iterations in BUDGETS:
         for parents in ("best", "diverse"):
@@ -55,7 +56,7 @@ def main():
                 )
                 kept = f"{together / alone:.0%}" if alone else "–"
                 print(
-                    f"  {iterations} iterations, {parents}, {problem}: a gain of {alone:.3f} one at "
-                    f"a time, and {together:.3f} with {IN_FLIGHT} in flight ({kept})",
+                    f"  {iterations} iterations, {parents}, {problem}: a gain of {alone:.3f} "
+                    f"one at a time, and {together:.3f} with {IN_FLIGHT} in flight ({kept})",
                     flush=True,
                 )

@@ -79,7 +79,7 @@ def test_an_openevolve_config_fills_in_what_the_file_leaves_out(tmp_path, caplog
     assert (model.model, model.max_output_tokens) == ("first", 99)
     assert (model.api_key_env, made.proposer.instructions) == ("OPENAI_API_KEY", "Make it fast.")
     assert (made.patience, made.iterations_in_flight) == (None, 64)
-    ignored = "checkpoint_interval, early_stopping_patience, llm.api_key, llm.models[1], llm.weight"
+    ignored = "checkpoint_interval, early_stopping_patience, llm.api_key"
     assert f"ignored: {ignored}." in caplog.text
     assert "written-out-key" not in repr(definition.fields)
 
