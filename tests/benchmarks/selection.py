@@ -12,14 +12,15 @@ from explore_cluster.kinds.search.selection import Selector
 from tests.support.evolving import evolve, experiment_of, member
 from tests.support.landscapes import PROBLEMS
 
-SEEDS, BUDGETS, IN_FLIGHT = range(10), (150, 600), 16
+SEEDS, BUDGETS, IN_FLIGHT = range(5), (150, 600), 16
 SIZES, WINDOW = (1000, 10_000), 500
 
 
-def mean_gain(problem, parents, iterations, in_flight):
+def mean_gain(problem, iterations, in_flight):
     options = {"iterations": iterations, "iterations_in_flight": in_flight}
     searches = (
-        evolve(experiment_of({"parents": parents}, seed=seed, **options), problem) for seed in SEEDS
+        evolve(experiment_of({"parents": "diverse"}, seed=seed, **options), problem)
+        for seed in SEEDS
     )
     return fmean(best(members).score - members[0].score for members in searches)
 
@@ -41,6 +42,17 @@ def seconds_to_choose(parents):
     return [median(each) for each in seconds.values()]
 
 
+def in_flight():
+    for iterations in BUDGETS:
+        for problem in PROBLEMS:
+            alone, together = (mean_gain(problem, iterations, k) for k in (1, IN_FLIGHT))
+            print(
+                f"  {problem}, {iterations} iterations: a gain of {alone:.3f} one at a time, and "
+                f"{together:.3f} with {IN_FLIGHT} in flight ({together / alone:.0%})",
+                flush=True,
+            )
+
+
 def main():
     for parents in ("best", "pareto", "diverse"):
         few, many = seconds_to_choose(parents)
@@ -48,15 +60,4 @@ def main():
             f"  {parents}: {few * 1e6:.0f} µs among {SIZES[0]:,}; "
             f"{many / few:.2f} × among {SIZES[1]:,}"
         )
-    for iterations in BUDGETS:
-        for parents in ("best", "diverse"):
-            for problem in PROBLEMS:
-                alone, together = (
-                    mean_gain(problem, parents, iterations, k) for k in (1, IN_FLIGHT)
-                )
-                kept = f"{together / alone:.0%}" if alone else "–"
-                print(
-                    f"  {iterations} iterations, {parents}, {problem}: a gain of {alone:.3f} "
-                    f"one at a time, and {together:.3f} with {IN_FLIGHT} in flight ({kept})",
-                    flush=True,
-                )
+    in_flight()

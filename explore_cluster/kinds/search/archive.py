@@ -68,7 +68,7 @@ class Archive:
         self._added += 1
         if self._added == self._next_fit:
             self._next_fit *= 2
-            self._fit()
+            self.fit()
         for island in islands:
             self._place(member, self.islands[island])
 
@@ -93,7 +93,7 @@ class Archive:
         if len(island) > _MOST_ELITES:
             del island[min(island, key=lambda each: merit(island[each]))]
 
-    def _fit(self) -> None:
+    def fit(self) -> None:
         """Fit the axes to what has been seen, and sort the elites into the new niches."""
         elites = (member for island in self.islands for member in island.values())
         sample = list({each.iteration: each for each in (*elites, *self._recent)}.values())

@@ -31,13 +31,15 @@ def archive_sections(index: SearchIndex) -> Iterator[Section]:
     selector = Selector(index.experiment)
     selector.catch_up(index.members)
     archive = selector.archive
+    if not archive.axes:  # Too few have a score for the search to have fitted them.
+        archive.fit()
     rows: list[list[TableCell | str]] = []
     for island in range(options.islands):
         elites = archive.elites(island)
         score = TableCell(precise(elites[0].score), numeric=True)
         rows.append([str(island + 1), TableCell.of(len(elites)), elites[0].candidate_id, score])
     islands = Table(["Island", "Niches", "Best", "Score"], rows)
-    yield Section("Archive", [plots.archive_map(archive), islands] if archive.axes else [islands])
+    yield Section("Archive", [plots.archive_map(archive), islands])
 
 
 def candidate_sections(index: SearchIndex, ancestry: Sequence[Member]) -> Iterator[Section]:
