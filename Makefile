@@ -16,7 +16,7 @@ TOOLS := $(VENV)/tools
 # Tests mostly wait on real processes, so more of them than cores run at once.
 JOBS ?= 3
 
-.PHONY: help install demo demo-robot test test-fast test-oldest test-diversity test-deploy test-slurm test-programs lint format bench soak check-llama check-agents check-openpi reference stored-runs pins
+.PHONY: help install demo demo-robot test test-fast test-oldest test-diversity test-deploy test-slurm test-view test-programs lint format bench soak check-llama check-agents check-openpi reference stored-runs pins
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-12s %s\n", $$1, $$2 }' Makefile
@@ -53,6 +53,11 @@ test-deploy: $(VENV)/installed-dev test-programs $(TOOLS) ## Check deploy/, and 
 test-slurm: $(VENV)/installed-dev install test-programs ## Run `slurm` on Debian's real Slurm, in a network namespace (needs root)
 	$(call need,slurmctld slurmd sbatch munged,slurmctld slurmd slurm-client munge)
 	$(SUDO) env PATH="$$PATH:/usr/sbin" unshare --net $(BIN)/pytest -q tests/slurm
+
+test-view: $(VENV)/installed-dev install test-programs ## Drive the viewer in Chromium
+	$(call need,chromium,chromium)
+	$(BIN)/pip install -q --disable-pip-version-check -r tests/view/browser/requirements.txt
+	$(BIN)/pytest -q tests/view/browser
 
 # For the sandbox, the test hosts in network namespaces, and the simulator's cameras.
 test-programs:

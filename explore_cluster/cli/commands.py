@@ -2,7 +2,18 @@
 
 import typer
 
-from explore_cluster.cli import control, crews, drill, fleets, nodes, read, robots, run, schema
+from explore_cluster.cli import (
+    control,
+    crews,
+    drill,
+    fleets,
+    nodes,
+    read,
+    robots,
+    run,
+    schema,
+    view,
+)
 from explore_cluster.cli.output import guarded
 from explore_cluster.version import VERSION
 
@@ -17,7 +28,7 @@ app = typer.Typer(
 
 for _panel, _commands in {
     "Run experiments": run.COMMANDS | drill.COMMANDS | schema.COMMANDS,
-    "Read run directories": read.COMMANDS,
+    "Read run directories": read.COMMANDS | view.COMMANDS,
     "Control a fleet": control.COMMANDS,
     "Nodes and monitors": fleets.COMMANDS | nodes.COMMANDS,
 }.items():

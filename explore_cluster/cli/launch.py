@@ -35,6 +35,7 @@ def launch_run(definition: Definition, launch: Launch, *, detached: bool = False
 
     def on_start(directory: RunDirectory, manifest: Manifest) -> None:
         started.append(directory)
+        launch.on_start(directory, manifest)
         if let_go:
             let_go(directory, manifest)
         say(f"Run {manifest.run_id} is in {directory.path}")

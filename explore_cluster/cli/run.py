@@ -9,6 +9,7 @@ from typer import Argument, Option
 
 from explore_cluster.cli.options import Json, Redis
 from explore_cluster.cli.output import emit, say
+from explore_cluster.cli.view import View, viewed
 from explore_cluster.runs.kind import CommandOption, Kind
 from explore_cluster.runs.registry import KINDS
 
@@ -46,6 +47,7 @@ def _launch(
     redis: Redis = None,
     local_slots: LocalSlots = None,
     flower: Flower = False,
+    view: View = False,
     detach: Annotated[
         bool, Option("--detach", help="Go on in the background, even after logout.")
     ] = False,
@@ -70,7 +72,8 @@ def _launch(
         foreseen = forecast(definition, launch)
         emit(foreseen, forecast_parts(foreseen))
     else:
-        finish(launch_run(definition, launch, detached=detach))
+        with viewed(launch, view) as launch:
+            finish(launch_run(definition, launch, detached=detach))
 
 
 def command_of(kind: Kind) -> Callable[..., None]:
@@ -113,6 +116,7 @@ def demo(
     local_slots: LocalSlots = None,
     overrides: Overrides = None,
     flower: Flower = False,
+    view: View = False,
     as_json: Json = False,
 ) -> None:
     """Run a shipped example, and write its report."""
@@ -134,11 +138,12 @@ def demo(
         plugins = [str(definition.fields.get("adapter"))]
         if any(built_ins().needs_sandbox(each, plugins) for each in kind.built_ins.handlers):
             install_bubblewrap()
-    result = launch_run(definition, launch)
-    ending = f"Report: {write_report(RunDirectory(result.run_dir)).report}"
-    if as_json:
-        say(ending)
-    finish(result, ending)
+    with viewed(launch, view) as launch:
+        result = launch_run(definition, launch)
+        ending = f"Report: {write_report(RunDirectory(result.run_dir)).report}"
+        if as_json:
+            say(ending)
+        finish(result, ending)
 
 
 def init(

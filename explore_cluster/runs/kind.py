@@ -40,6 +40,8 @@ class Kind:
     """A `launch.Definition`. It is called with a file, the `--set` assignments and `options`."""
     reader: str
     """A `reports.readers.Reader`, which shows, verifies, exports, explains and reports a run."""
+    contents: str = "explore_cluster.reports.contents:Contents"
+    """A `reports.contents.Contents`, which gives the viewer its lists and their details."""
     options: tuple[CommandOption, ...] = ()
     built_ins: BuiltIns = field(default_factory=BuiltIns)
     """The handlers and plug-ins that the product ships for nodes to run for this kind."""

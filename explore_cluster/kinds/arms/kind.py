@@ -17,6 +17,7 @@ KIND = Kind(
     model="explore_cluster.kinds.arms.experiment:ArmsExperiment",
     definition="explore_cluster.kinds.arms.definition:ArmsDefinition",
     reader="explore_cluster.kinds.arms.report.reader:ArmsReader",
+    contents="explore_cluster.kinds.arms.report.contents:ArmsContents",
     options=(
         CommandOption(
             "start_from",

@@ -4,6 +4,7 @@ They are counted at the boundary and kept in the head of the epoch's file, so th
 not read the records.
 """
 
+import hashlib
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import PurePosixPath
@@ -37,6 +38,10 @@ class Symptom(NamedTuple):
         error, colon, message = self.name.partition(":")
         return self._replace(name=error + colon + _PARTICULARS.sub("_", message))
 
+    def id(self) -> str:
+        """Names the finding in the viewer's URLs, however the run goes on."""
+        return f"finding-{hashlib.sha256(to_json(self.signature())).hexdigest()[:12]}"
+
 
 class Specimen(NamedTuple):
     """One record of an epoch."""
@@ -65,7 +70,7 @@ def sightings_of(directory: RunDirectory, entries: Iterable[UnitEntry]) -> list[
             job = job or job_of(directory, entry)
             item = member_of(job, record).item if job else entry.refused_item
             specimen = Specimen(len(to_json([item, record.private])), position, number)
-            for symptom in _symptoms(entry, record):
+            for symptom in symptoms_of(entry, record):
                 key = symptom.signature()
                 first, records, earliest, least = found.get(key) or (symptom, 0, specimen, specimen)
                 found[key] = Sighting(first, records + 1, earliest, min(least, specimen))
@@ -80,7 +85,7 @@ def sightings_for_head(
     return found if len(found) <= _MOST_IN_A_HEAD else None
 
 
-def _symptoms(entry: UnitEntry, record: Record) -> Iterator[Symptom]:
+def symptoms_of(entry: UnitEntry, record: Record) -> Iterator[Symptom]:
     yield from (Symptom("flag", flag, record.family) for flag in record.weighted_flags)
     status, error = record.execution_status, record.adapter_error
     if error and status != "ok" and status != "skipped":

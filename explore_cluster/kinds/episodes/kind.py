@@ -16,6 +16,7 @@ KIND = Kind(
     model="explore_cluster.kinds.episodes.experiment:EpisodesExperiment",
     definition="explore_cluster.kinds.episodes.definition:EpisodesDefinition",
     reader="explore_cluster.kinds.episodes.report.reader:EpisodesReader",
+    contents="explore_cluster.kinds.episodes.report.contents:EpisodesContents",
     built_ins=BuiltIns(
         handlers={
             EPISODE_HANDLER: BuiltInHandler(ROBOT_QUEUE, sandboxed=True),

@@ -18,6 +18,7 @@ KIND = Kind(
     model="explore_cluster.kinds.search.experiment:SearchExperiment",
     definition="explore_cluster.kinds.search.definition:SearchDefinition",
     reader="explore_cluster.kinds.search.report.reader:SearchReader",
+    contents="explore_cluster.kinds.search.report.contents:SearchContents",
     options=(
         CommandOption(
             "start_from",

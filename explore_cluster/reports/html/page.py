@@ -28,6 +28,8 @@ class TableCell:
     """Of the bar if there is one, and else of a dot before the text."""
     share: float | None = None
     """The length of a bar beside the text, from 0 to 1."""
+    link: str = ""
+    """Where the text leads in the viewer. A report's file has no such links."""
 
     @classmethod
     def of(cls, value: float | None, note: str = "", tone: Tone = "plain") -> "TableCell":
@@ -116,6 +118,10 @@ def left_out(shown: int, total: int, what: str) -> str:
 
 
 def render(page: Page) -> str:
+    return templates().get_template("page.html").render(page=page, version=VERSION)
+
+
+def templates() -> Environment:
     environment = Environment(
         loader=PackageLoader(__package__),
         autoescape=True,
@@ -134,4 +140,5 @@ def render(page: Page) -> str:
         kind.__name__.lower(): lambda part, kind=kind: isinstance(part, kind)
         for kind in get_args(Part)
     }
-    return environment.get_template("page.html").render(page=page, version=VERSION)
+    environment.globals["has_links"] = False
+    return environment

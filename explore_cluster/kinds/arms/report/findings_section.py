@@ -8,6 +8,7 @@ from explore_cluster.base.text import count, duration, shortened
 from explore_cluster.kinds.arms.records import Record, UnitEntry
 from explore_cluster.kinds.arms.report.arms import ShownArm
 from explore_cluster.kinds.arms.report.findings import KIND_NOUNS, Finding, FindingIndex, tally
+from explore_cluster.reports.contents import link_to
 from explore_cluster.reports.html.page import (
     CodeBlock,
     Fold,
@@ -71,7 +72,10 @@ def _row(finding: Finding, arms: Sequence[ShownArm]) -> list[TableCell]:
         return TableCell(f"{by.replicates:,} of {out_of:,}", soon, numeric=True)
 
     about = KIND_NOUNS[finding.kind] + (f" in {finding.where}" if finding.where else "")
-    name = TableCell(finding.name, about, tone="plain" if finding.kind == "flag" else "bad")
+    link = link_to("findings", id=finding.signature().id())
+    name = TableCell(
+        finding.name, about, tone="plain" if finding.kind == "flag" else "bad", link=link
+    )
     return [name, TableCell(finding.family), TableCell.of(finding.count), *map(found_by, arms)]
 
 

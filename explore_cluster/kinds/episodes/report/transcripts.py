@@ -44,11 +44,11 @@ def transcripts(footage: Footage, episodes: Sequence[EpisodeResult]) -> Iterator
             name += f", {episode.policy}"
             figures += [] if episode.reward is None else [f"reward {number(episode.reward)}"]
         line = [TableCell(name), TableCell(verdict, tone=tone)]
-        parts = list(_transcript(footage, episode, frames))
+        parts = list(transcript(footage, episode, frames))
         yield Fold([*line, TableCell(" · ".join(figures))], parts, is_open=episode is shown[0])
 
 
-def _transcript(footage: Footage, episode: EpisodeResult, most_frames: int) -> Iterator[Part]:
+def transcript(footage: Footage, episode: EpisodeResult, most_frames: int) -> Iterator[Part]:
     directory, trace = footage.directory, footage.trace(episode)
     if trace.instruction:
         yield Paragraph(f"Task: {trace.instruction}")

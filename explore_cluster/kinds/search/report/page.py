@@ -1,5 +1,6 @@
 """What a report on a search says, and in which order."""
 
+import re
 from collections.abc import Iterator, Sequence
 from datetime import UTC
 
@@ -11,6 +12,7 @@ from explore_cluster.kinds.search.report.candidates import archive_sections, can
 from explore_cluster.kinds.search.report.headline import headline, notes, signed
 from explore_cluster.kinds.search.report.result import SearchResult
 from explore_cluster.kinds.search.report.transcripts import transcript_sections
+from explore_cluster.reports.contents import link_to
 from explore_cluster.reports.html.page import (
     Diff,
     Page,
@@ -126,7 +128,8 @@ def _table(sheet: tables.TextTable, caption: str) -> Table:
     def cell(column: str, text: str) -> TableCell:
         judged = column in ("gates", "result")
         tone: Tone = ("good" if text == tables.PASSED else "bad") if judged else "plain"
-        return TableCell(text, numeric=column.startswith(">"), tone=tone)
+        link = link_to("candidates", id=text) if re.fullmatch(r"candidate-\d+", text) else ""
+        return TableCell(text, numeric=column.startswith(">"), tone=tone, link=link)
 
     rows = [list(map(cell, sheet.columns, row)) for row in sheet.rows[:_MOST_ROWS]]
     head = [name.lstrip(">") for name in sheet.columns]
