@@ -78,8 +78,8 @@ format: $(VENV)/installed-dev ## Format the code
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
 
-bench: $(VENV)/installed-dev $(VENV)/peers/installed $(VENV)/hunt/installed install ## Run the benchmarks; ONLY="name …" picks some
-	HUNT_PYTHON=$(abspath $(VENV))/hunt/bin/python \
+bench: $(VENV)/installed-dev $(VENV)/peers/installed $(VENV)/hunt/installed $(VENV)/openevolve/installed install ## Run the benchmarks; ONLY="name …" picks some
+	HUNT_PYTHON=$(abspath $(VENV))/hunt/bin/python OPENEVOLVE_PYTHON=$(abspath $(VENV))/openevolve/bin/python \
 	PEERS_PYTHON=$(abspath $(VENV))/peers/bin/python $(BIN)/python -m tests.benchmarks $(ONLY)
 
 soak: $(VENV)/installed-dev install ## Run under seeded random faults; MINUTES=10 SEED=0
@@ -143,6 +143,11 @@ $(VENV)/installed-dev: requirements-dev.txt $(VENV)/installed
 $(VENV)/peers/installed: tests/benchmarks/peers/requirements.txt | $(BIN)/pip
 	$(PYTHON) -m venv $(VENV)/peers
 	$(VENV)/peers/bin/pip install -q --disable-pip-version-check -r $<
+	@touch $@
+
+$(VENV)/openevolve/installed: tests/benchmarks/openevolve_peer/requirements.txt | $(BIN)/pip
+	$(PYTHON) -m venv $(VENV)/openevolve
+	$(VENV)/openevolve/bin/pip install -q --disable-pip-version-check -r $<
 	@touch $@
 
 $(VENV)/hunt/installed: tests/benchmarks/_hunt/requirements.txt requirements.txt | $(BIN)/pip

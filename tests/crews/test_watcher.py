@@ -9,7 +9,7 @@ LEASE_SECONDS = 5
 def fleet_at(seconds, **nodes):
     """Each node is its state, or its fields that differ from a live node's."""
     usual = {"state": "live", "incarnation": "first", "queues": ["default"], "refuses": {}}
-    usual |= {"accepts": {"program": True}}
+    usual |= {"accepts": {"program": True}, "slots": 1}
     made = {}
     for name, own in nodes.items():
         fields = usual | (own if isinstance(own, dict) else {"state": own})
