@@ -16,7 +16,7 @@ TOOLS := $(VENV)/tools
 # Tests mostly wait on real processes, so more of them than cores run at once.
 JOBS ?= 3
 
-.PHONY: help install demo demo-robot test test-fast test-oldest test-diversity test-deploy test-slurm test-view test-programs lint format bench soak check-llama check-agents check-openpi reference stored-runs pins
+.PHONY: help install demo demo-robot test test-fast test-oldest test-diversity test-deploy test-gpu test-slurm test-view test-programs lint format bench soak check-llama check-agents check-openpi reference stored-runs pins
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-12s %s\n", $$1, $$2 }' Makefile
@@ -49,6 +49,10 @@ test-diversity: $(VENV)/installed-dev install ## Run the diversity example, whic
 test-deploy: $(VENV)/installed-dev test-programs $(TOOLS) ## Check deploy/, and run its command lines (needs conda)
 	$(call need,tini systemd-analyze,tini systemd)
 	PATH="$$PATH:$(abspath $(TOOLS))/bin" $(BIN)/pytest -q tests/deploy
+
+test-gpu: $(VENV)/installed-dev install test-programs ## Run PyTorch on a real NVIDIA GPU, in units and in the sandbox
+	$(BIN)/pip install -q --disable-pip-version-check -c requirements-dev.txt torch
+	$(BIN)/pytest -q tests/gpu/check.py
 
 test-slurm: $(VENV)/installed-dev install test-programs ## Run `slurm` on Debian's real Slurm, in a network namespace (needs root)
 	$(call need,slurmctld slurmd sbatch munged,slurmctld slurmd slurm-client munge)

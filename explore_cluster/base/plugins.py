@@ -13,7 +13,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-_ONE_AT_A_TIME = threading.RLock()  # `sys.modules` and the working folder belong to the process
+IMPORT_STATE = threading.RLock()
+"""Guards the import system's lists and caches, and the working folder, which all threads share."""
 
 
 class _PinnedLoader(SourceLoader):
@@ -72,7 +73,7 @@ class PinnedModules(MetaPathFinder):
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:
         """`install`, and then put the process back as it was."""
-        with _ONE_AT_A_TIME, contextlib.chdir(self._folder):
+        with IMPORT_STATE, contextlib.chdir(self._folder):
             arguments = sys.argv
             self.install()
             try:

@@ -69,6 +69,7 @@ class Operator:
             redis_url=self._url,
             should_cancel=self._leaving.is_set,
         )
+        future.add_done_callback(lambda done: done.result())  # A failing test then shows its error.
         return lambda: future.result(PATIENCE_SECONDS)
 
     def run(self, *names):

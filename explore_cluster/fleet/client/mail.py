@@ -51,7 +51,7 @@ class Mailbox:
     def __init__(self, lease: RunLease) -> None:
         self._store, self._names = Store(lease.store.address), lease.names
         self._stream = f"xc:mail:{lease.program.run}"
-        self._reader = StreamReader(self._store)
+        self._reader = StreamReader(self._store, lambda: lease.generation)
         self._handled: list[str] = []
         self._found_empty: float | None = None
         """When the last collection found nothing. None if it found something, or failed."""

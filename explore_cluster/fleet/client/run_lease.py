@@ -89,7 +89,7 @@ class RunLease:
         self._owners: dict[str, str] = {}
         self._openings = 0
         self._held_until = self._calm_until = self._listened = -math.inf
-        self._reader, self._news_cursor = StreamReader(store), b"0"
+        self._reader, self._news_cursor = StreamReader(store, lambda: self.generation), b"0"
         self._closing = threading.Event()
         self._heart_store = Store(store.address)
         self._heart = repeating_thread(
@@ -151,7 +151,7 @@ class RunLease:
                 time.sleep(0.05)
 
     def survey(self) -> Fleet:
-        fleet = self._with_retry(lambda: survey_fleet(self.store))
+        fleet = self._with_retry(lambda: survey_fleet(self.store, self.state.longest_lease))
         if not (fleet.quiet or self.state.refused):
             self._owners = fleet.owners
         return fleet

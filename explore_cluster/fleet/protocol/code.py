@@ -19,6 +19,7 @@ from packaging.utils import canonicalize_name
 from explore_cluster.base.errors import InputError
 from explore_cluster.base.files import files_under
 from explore_cluster.base.inputs import suggest
+from explore_cluster.base.plugins import IMPORT_STATE
 from explore_cluster.fleet.protocol.built_ins import built_ins
 from explore_cluster.fleet.protocol.program import Code, FileFacts
 from explore_cluster.fleet.protocol.units import Software
@@ -67,13 +68,14 @@ def gather(
     folder: Path, plugins: Mapping[str, str], include: Sequence[str], requirements: Sequence[str]
 ) -> Bundle:
     """Read the plug-ins' modules or packages, the neighbours that they import, and `include`."""
-    invalidate_caches()
     code = Code(
         plugins=dict(plugins), modules={}, included={}, installed={}, requirements=[*requirements]
     )
     bundle = Bundle(code, folder)
-    for name in plugins.values():
-        _add_plugin(bundle, name.partition(":")[0].partition(".")[0])
+    with IMPORT_STATE:
+        invalidate_caches()
+        for name in plugins.values():
+            _add_plugin(bundle, name.partition(":")[0].partition(".")[0])
     for pattern in include:
         for path in _matches(folder, pattern):
             bundle.add(path, folder, module=False)

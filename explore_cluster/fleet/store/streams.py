@@ -1,7 +1,7 @@
 """Waiting on Redis's streams in short turns, without asking Redis again in each."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import redis
@@ -15,10 +15,14 @@ Entry = tuple[bytes, dict[bytes, bytes]]
 
 
 class StreamReader:
-    """For one thread. A read that finds nothing stays open, and the next one takes it over."""
+    """For one thread. A read that finds nothing stays open, and the next one takes it over.
 
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    A demoted server goes on answering reads. So it connects afresh whenever `generation`, which
+    must come from a connection that writes, has changed.
+    """
+
+    def __init__(self, store: Store, generation: Callable[[], object]) -> None:
+        self._store, self._generation, self._connected_in = store, generation, generation()
         with store.client() as client:
             self._connection: Any = client.connection_pool.make_connection()
         self._unanswered: tuple[object, ...] | None = None
@@ -28,6 +32,9 @@ class StreamReader:
         """Up to `count` entries after each stream's cursor. With no `wait`, as they are now."""
         block = ("BLOCK", _BLOCK_SECONDS * 1000) if wait else ()
         command = ("XREAD", *block, "COUNT", count, "STREAMS", *cursors, *cursors.values())
+        if (generation := self._generation()) != self._connected_in:
+            self.close()
+            self._connected_in = generation
         with self._store.client():
             try:
                 streams = self._ask(command, wait)

@@ -226,8 +226,9 @@ def join_command(address: Address, code: Code) -> str:
     return f"explore-cluster worker{server}{_ONE_SLOT}{allowed}"
 
 
-def survey_fleet(store: Store) -> Fleet:
-    reply = store.call("survey_nodes", _NodesReply)
+def survey_fleet(store: Store, longest_lease: int | None = None) -> Fleet:
+    """Without the last known `longest_lease`, a fleet that was just flushed looks deserted."""
+    reply = store.call("survey_nodes", _NodesReply, longest_lease=longest_lease)
     specs = sorted(map(NodeSpec.model_validate_json, reply.blobs), key=lambda spec: spec.name)
     nodes = {spec.name: Node(**dict(spec), **dict(reply.nodes[spec.name])) for spec in specs}
     return Fleet(**dict(reply) | {"nodes": nodes})

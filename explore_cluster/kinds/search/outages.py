@@ -6,6 +6,7 @@ A refunded ("given back") iteration keeps its outcome. It counts against neither
 
 import re
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Literal, NamedTuple
 
 from pydantic import BaseModel
@@ -56,10 +57,13 @@ class Outages:
 
     def __init__(self, index: SearchIndex) -> None:
         self._index = index
-        self._path = index.history.directory / f"{index.folder}/given-back.json"
         stored = read_stored(_GivenBack, self._path) if self._path.exists() else _GivenBack()
         self.given_back = set(stored.iterations)
         self._failures: dict[int, _Failure | None] = {}
+
+    @property
+    def _path(self) -> Path:
+        return self._index.history.directory / f"{self._index.folder}/given-back.json"
 
     def owed(self) -> set[int]:
         """The iterations that a resume would refund, including those already refunded."""

@@ -62,8 +62,8 @@ class SpendLimiter:
     ) -> None:
         """Take over the journal. `counted` is how many of its entries the manifest has counted."""
         self._caps, self._track_caps, self._clock = caps, track_caps, clock
-        self._totals, self._path = totals.SpendTotals(), directory / JOURNAL
-        drop_tail(self._path, read_journal(self._path, counted, self._totals.fold))
+        self._totals, self._directory, path = totals.SpendTotals(), directory, directory / JOURNAL
+        drop_tail(path, read_journal(path, counted, self._totals.fold))
         self._condition = threading.Condition()
         self._unwritten: list[JournalEntry] = []
         self._waiting: dict[str, tuple[Reservation, Sender | None]] = {}
@@ -201,7 +201,7 @@ class SpendLimiter:
                 yield
                 self._admit()
                 if self._unwritten:
-                    append_to_journal(self._path, self._unwritten)
+                    append_to_journal(self._directory / JOURNAL, self._unwritten)
                     self._unwritten = []
             except BaseException as error:
                 # The totals in memory may now be ahead of the disk, and only a resume can mend

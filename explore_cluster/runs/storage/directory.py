@@ -50,6 +50,7 @@ class RunDirectory:
         self._held: tuple[BinaryIO, os.stat_result] | None = None
 
     def __truediv__(self, relative: str) -> Path:
+        """A writer asks anew for each write, as this is what notices that the run was moved."""
         self._check_lock_in_place()
         return inside(self.path, relative)
 

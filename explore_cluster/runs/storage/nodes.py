@@ -23,14 +23,14 @@ def read_nodes(directory: RunDirectory) -> list[NodeSoftware]:
 
 class NodeLog:
     def __init__(self, directory: RunDirectory) -> None:
-        self._path, whole = directory / NODES, _whole_lines(directory)
-        drop_tail(self._path, len(whole))
+        self._directory, whole = directory, _whole_lines(directory)
+        drop_tail(directory / NODES, len(whole))
         self._lines = set(whole.splitlines())
 
     def note(self, node: str, software: Software) -> None:
         line = NodeSoftware(node=node, **dict(software)).model_dump_json().encode()
         if line not in self._lines:
-            append_durably(self._path, [line + b"\n"])
+            append_durably(self._directory / NODES, [line + b"\n"])
             self._lines.add(line)
 
 

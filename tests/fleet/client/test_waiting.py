@@ -14,14 +14,19 @@ from explore_cluster.fleet.store import streams
 from explore_cluster.fleet.store.address import Address
 from explore_cluster.fleet.store.connection import Store, Unreachable
 from explore_cluster.fleet.store.survey import Coordinator
+from tests.support.forwarder import Forwarder
 from tests.support.scripts import Scripts
+from tests.support.server import Server
 from tests.support.waiting import wait_for
 
 
 @pytest.fixture
 def reader(server):
-    with Store(Address(server.url)) as store, contextlib.closing(streams.StreamReader(store)) as it:
-        yield it
+    with (
+        Store(Address(server.url)) as store,
+        contextlib.closing(streams.StreamReader(store, lambda: "one generation")) as reader,
+    ):
+        yield reader
 
 
 @pytest.fixture
@@ -96,3 +101,31 @@ def test_news_reaches_a_coordinator_that_is_not_due_to_beat(scripts, lease, monk
         control.flag_run(scripts.store, "run", news, True)
 
     listen_until(lambda: getattr(lease.state, news))
+
+
+def test_a_reader_leaves_a_demoted_server_that_still_answers_it(server, tmp_path):
+    with contextlib.ExitStack() as stack:
+        promoted = Server(tmp_path / "promoted")
+        stack.callback(promoted.kill)
+        address = stack.enter_context(contextlib.closing(Forwarder(server.port)))
+        store = stack.enter_context(Store(Address(address.url)))
+        reader = streams.StreamReader(store, generation=lambda: address.target)
+        stack.callback(reader.close)
+        assert reader.read({"results": b"0"}, 1, 0) == {}
+
+        address.target = promoted.port
+        entry = promoted.client.xadd("results", {"body": "new"})
+
+        assert reader.read({"results": b"0"}, 1, 0) == {"results": [(entry, {b"body": b"new"})]}
+
+
+def test_a_coordinator_that_looks_first_after_a_flush_does_not_find_the_fleet_deserted(
+    server, scripts, lease
+):
+    scripts.heartbeat("n")
+    lease.confirm()
+    lease.release(clear=False)  # so that no beat comes first
+
+    server.client.flushall()
+
+    assert lease.survey().quiet

@@ -11,7 +11,7 @@ from explore_cluster.kinds.search.advice import with_remedy
 from explore_cluster.kinds.search.bounds import Bounds
 from explore_cluster.kinds.search.candidate_store import CandidateStore
 from explore_cluster.kinds.search.definition import SearchDefinition
-from explore_cluster.kinds.search.proposal_pool import proposal_of
+from explore_cluster.kinds.search.proposal_pool import ProposerSetup
 from explore_cluster.kinds.search.proposers.request import ProposalResult
 from explore_cluster.kinds.search.proposers.scratch import read_edit
 from explore_cluster.kinds.search.trees import BadTree, Tree
@@ -40,7 +40,8 @@ def test_a_change_of_mode_is_an_edit_and_a_tree_without_modes_keeps_its_released
 
 def test_a_run_directory_that_lost_its_modes_still_gives_them(tmp_path):
     shelf = CandidateStore(RunDirectory(tmp_path), "candidates")
-    shelf.put(proposal_of(ProposalResult(TREE), 0, "seed"), TREE)
+    proposer = ProposerSetup("fixed", lambda request: ProposalResult(TREE), Bounds(TREE))
+    shelf.put(proposer.proposal_of(ProposalResult(TREE), 0), TREE)
     shelf.path(0, "source/go.sh").chmod(0o644)
 
     assert shelf.tree(0).sha256 == shelf.proposal(0).tree_sha256 == TREE.sha256
@@ -52,7 +53,7 @@ def test_scratch_files_are_no_part_of_an_edit(tmp_path):
     edited.changed(dict.fromkeys([*scratch, "run.log", "lib/a.log"], b"new")).write(tmp_path)
     (tmp_path / ".aider.link").symlink_to("go.sh")
     with (tmp_path / "huge.log").open("wb") as file:
-        file.truncate(2**40)
+        file.truncate(2**29)
 
     assert read_edit(tmp_path, TREE, [".aider*", "*.log"]).sha256 == edited.sha256
 
@@ -101,7 +102,7 @@ def test_included_files_keep_their_place_relative_to_an_evaluator_in_a_subfolder
     assert json.loads(scoring.settings)["evaluator"] == "eval/evaluator.py"
 
 
-@pytest.mark.parametrize(("size", "complaint"), [(2**40, "256 MiB"), (2**24, "scorer.disk_mib")])
+@pytest.mark.parametrize(("size", "complaint"), [(2**29, "256 MiB"), (2**24, "scorer.disk_mib")])
 def test_data_past_a_limit_is_refused_by_that_limits_name(tmp_path, size, complaint):
     shop = Workshop(tmp_path)
     shop.write("evaluator.py", "open('train.bin')")

@@ -35,7 +35,7 @@ def test_what_could_not_be_unpacked_alike_everywhere_is_no_tree(paths):
 
 def test_a_huge_file_is_refused_before_it_is_read(tmp_path):
     with (tmp_path / "huge").open("wb") as file:
-        file.truncate(2**40)
+        file.truncate(2**29)
 
     with pytest.raises(BadTree, match="8 MiB"):
         Tree.read(tmp_path)

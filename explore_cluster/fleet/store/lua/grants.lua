@@ -196,9 +196,11 @@ local function expire(plan, unit)
   end_grant(plan, unit, unit.claimant ~= nil)
   if not unit.claimant then
     local node = load_node(unit.node)
+    local after_full = number(fleet.found_full) + node.spec.lease
+    local undisturbed_since = math.max(number(fleet.quiet_until), after_full)
     if not is_heard(node) then
       call("DEL", node.spec.inbox)
-    elseif unit.granted >= number(fleet.quiet_until) and not is_nearly_full() then
+    elseif not note_if_full() and unit.granted >= undisturbed_since then
       -- The node's heart beats, but its Celery did not take the task in a whole lease.
       set(node, "stalled", 1)
     end

@@ -124,6 +124,7 @@ local function resend_unbegun(node, grants)
   for id, sent in pairs(grants) do
     if number(sent) > 0 and now - number(sent) >= RESEND_AFTER and not is_quiet() then
       if call("HEXISTS", "xc:grants:" .. node.name, id) == 1 then -- unless it has just expired
+        note_if_full()
         send(load_unit(id))
       end
     end

@@ -26,6 +26,15 @@ local function is_nearly_full()
   return limit > 0 and used >= limit * BULK_MEMORY_SHARE
 end
 
+-- A full server takes no Celery task. It is noted, so that no node is blamed for that afterwards.
+local function note_if_full()
+  local is_full = is_nearly_full()
+  if is_full then
+    set(fleet, "found_full", now)
+  end
+  return is_full
+end
+
 -- Call this before adding bulky data. If there is no room, the reply tells the caller to wait.
 local function claim_memory()
   if is_nearly_full() then

@@ -11,7 +11,7 @@
 -- limit on running units, such as those of one arm.
 --
 -- xc:fleet                 hash    protocol, server, generation, last_call, quiet_since,
---                                  quiet_until, longest_lease, token, order, lost...
+--                                  quiet_until, longest_lease, token, order, found_full...
 -- xc:nodes                 set     names of nodes
 -- xc:node:<node>           hash    spec (JSON), heard, drained, stalled, strikes, benched_until,
 --                                  extra_slots, memory, gpu:<name> (in use), held_for, held_until
