@@ -37,7 +37,7 @@ class Simulation:
         self.store, self.port = store, port
         self.poller, self.connections = select.epoll(), {}
         self.began = {}  # unit -> when a slot last began it
-        self.commits = self.refusals = 0
+        self.commits = self.refusals = self.restarts = 0
         self._timers, self._order = [], itertools.count()
         self._working, self._worked = 0, 0.0
         self._constants = {"protocol": PROTOCOL, "lease": round(store.lease * 1000)}
@@ -170,12 +170,15 @@ class SimulatedNode:
 
     def _beaten(self, reply):
         self._longest_lease = reply["longest_lease"]
-        if (programs := sorted(filter(None, reply["programs"].values()))) != self._programs:
-            self._accept(programs)
+        programs = sorted(filter(None, reply["programs"].values()))
+        restarts = reply["stalled"] and reply["busy"] == 0  # as a real node does with its Celery
+        self._simulation.restarts += restarts
+        if restarts or programs != self._programs:
+            self._accept(programs, consuming=not restarts)
         pause = beat_interval(reply["fleet_size"], self._simulation.store.lease)
         self._simulation.after(pause, self._beat)
 
-    def _accept(self, programs):
+    def _accept(self, programs, *, consuming=True):
         spec = NodeSpec(
             name=self.name,
             incarnation=self._incarnation,
@@ -188,12 +191,13 @@ class SimulatedNode:
             owns=[],
             lease=round(self._simulation.store.lease * 1000),
             inbox=inbox_key(self.name),
-            consuming=True,
+            consuming=consuming,
             leaving=False,
             accepts=dict.fromkeys(programs, True),
             refuses={},
         )
-        self._programs, self._spec = programs, spec.model_dump_json().encode()
+        self._programs = programs if consuming else []
+        self._spec = spec.model_dump_json().encode()
 
     def _worker_heartbeat(self):
         if self._alive:

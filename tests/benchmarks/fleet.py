@@ -129,6 +129,7 @@ def hold_steady(lab, simulation, run, slots, seconds):
     print(f"    for {readings[-1][0] - readings[0][0]:.0f} s: {units:,.0f} units a second")
     lost = int(lab.server.client.hget("xc:fleet", "lost") or 0)
     print(f"    leases lost: {lost}; results refused: {simulation.refusals}")
+    print(f"    restarts of a Celery that took no task in a lease: {simulation.restarts}")
     print(f"    slots busy: {busy:.1%} ({min(each[0] for each in samples):.1%} {worst})")
     print(f"    the server: {server:.0%} of a core ({max(s[2] for s in samples):.0%} {worst})")
     print(f"    the coordinator: {coordinator:.0%}; the simulator: {simulator:.0%}")

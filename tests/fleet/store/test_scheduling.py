@@ -274,3 +274,39 @@ def test_the_survey_names_a_cause_for_just_those_units_that_the_script_cannot_gr
         granted[cause is None] += 1
         scripts.store.close()
     assert min(granted[True], granted[False]) > 30
+
+
+@pytest.mark.parametrize(("maxmemory", "stalled"), [(0, True), (1, False)])
+def test_a_node_is_not_blamed_for_a_task_that_a_full_redis_refused(
+    server, scripts, maxmemory, stalled
+):
+    scripts.heartbeat("node")
+    (grant,) = scripts.submit("one", {0: []}).grants
+    server.client.hset("xc:grants:node", grant.unit, 1)  # It was sent long ago.
+    server.client.config_set("maxmemory", maxmemory)
+    try:
+        assert scripts.heartbeat("node").grants == [grant]
+    finally:
+        server.client.config_set("maxmemory", 0)
+
+    scripts.end_lease(grant.unit)
+
+    assert scripts.heartbeat("node").stalled == stalled
+
+
+def test_drained_nodes_cost_a_grant_nothing_and_take_work_once_undrained(server, scripts):
+    def commands_for_a_commit(grant):
+        server.client.config_resetstat()
+        (following,) = scripts.commit(grant).grants
+        return following, server.client.info("commandstats")["cmdstat_hlen"]["calls"]
+
+    scripts.heartbeat("busy")
+    (first,) = scripts.submit("one", {n: [] for n in range(9)}).grants
+    second, alone = commands_for_a_commit(first)
+    for number in range(20):
+        scripts.heartbeat(f"drained{number}", accepts=())
+        scripts.call("drain", node=f"drained{number}", on=True)
+        scripts.heartbeat(f"drained{number}", slots=2)
+
+    assert commands_for_a_commit(second)[1] == alone
+    assert len(scripts.call("drain", node="drained0").grants) == 2

@@ -18,6 +18,7 @@ function ops.drain()
   reply.found = node ~= nil
   if node then
     set(node, "drained", args.on and 1)
+    relist(node, true)
     if not args.on then
       set(node, "undrained", 1)
       set(node, "benched_until", nil)

@@ -30,6 +30,11 @@ local function node_state(node)
   return "live"
 end
 
+local function is_working(node)
+  local state = node_state(node)
+  return state == "live" or state == "benched"
+end
+
 local function is_stopped(run)
   return run.paused or run.cancelled or run.halt
 end
@@ -72,8 +77,7 @@ local function can_run(node, subqueue)
   if not is_allowed(subqueue.plan, node.name) then
     return false
   end
-  local state, program = node_state(node), subqueue.plan.run.program
-  if (state ~= "live" and state ~= "benched") or not node.spec.accepts[program] then
+  if not (is_working(node) and node.spec.accepts[subqueue.plan.run.program]) then
     return false
   end
   return serves(node, subqueue.queue) and fits(node, subqueue.needs)
@@ -155,7 +159,8 @@ end
 
 local function save_idle_nodes()
   for node, listed in pairs(listed_slots) do
-    local free = is_heard(node) and free_slots(node) or 0
+    -- A drained or stalled node would stay at the top, and every grant would have to pass it.
+    local free = is_working(node) and free_slots(node) or 0
     for _, queue in ipairs(free ~= listed and node.spec.queues or {}) do
       if free > 0 then
         call("ZADD", "xc:idle:" .. queue, free, node.name)
