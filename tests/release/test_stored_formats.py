@@ -46,7 +46,7 @@ def test_a_finished_run_verifies_and_has_a_report(lab, version, kind):
 
 
 @each_stored
-def test_a_killed_run_resumes_to_the_records_of_the_finished_one(lab, kind):
+def test_a_killed_run_resumes_to_the_records_of_the_finished_one(lab, version, kind):
     killed, whole = lab.folder / "killed", outcome(lab.folder / "finished")
     assert verify(RunDirectory(killed)).ok
     assert load_run(killed).status == "interrupted"
@@ -55,10 +55,11 @@ def test_a_killed_run_resumes_to_the_records_of_the_finished_one(lab, kind):
     assert start(lab, kind, "killed").finish().json["status"] == "passed"
 
     resumed = outcome(killed)
-    if kind == "search":  # The first release did not score this seed again.
+    if (version, kind) == (1, "search"):  # The first release did not score this seed again.
         assert load_run(killed).gain.verdict == "better"
         resumed = [each for each in resumed if each["iteration"] or each["stage"] == "search"]
     assert resumed == whole
+    assert RunDirectory(killed).read_manifest().format_version == FORMAT_VERSION
     assert verify(RunDirectory(killed)).ok
 
 

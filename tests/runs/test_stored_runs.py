@@ -77,9 +77,9 @@ def test_a_link_out_of_the_run_directory_is_not_followed(lab):
 
 
 def test_a_newer_format_is_refused_by_name(lab):
-    replace(lab.folder / "run/manifest.json", '"format_version": 1', '"format_version": 2')
+    replace(lab.folder / "run/manifest.json", '"format_version": 2', '"format_version": 3')
 
-    with pytest.raises(InputError, match=r"newer format 2.*upgrade"):
+    with pytest.raises(InputError, match=r"newer format 3.*upgrade"):
         load_run(lab.folder / "run")
 
 

@@ -140,7 +140,10 @@ class RunDirectory:
         return read_stored(Manifest, path)
 
     def write_manifest(self, manifest: Manifest) -> None:
-        write_stored(self / MANIFEST, manifest)
+        """A resumed run takes the present format, as older releases could misread the rest."""
+        write_stored(
+            self / MANIFEST, manifest.model_copy(update={"format_version": FORMAT_VERSION})
+        )
 
     def read_owner(self) -> Owner | None:
         """The last heartbeat, or None if it is missing or a power loss left it empty."""

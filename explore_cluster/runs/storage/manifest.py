@@ -14,7 +14,7 @@ from explore_cluster.runs.caps import ArmSpend, Spend
 from explore_cluster.runs.registry import KindName
 from explore_cluster.version import VERSION
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 Fields = dict[str, JsonValue]
 Status = Literal["running", "passed", "failed", "aborted"]

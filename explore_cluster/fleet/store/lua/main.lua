@@ -7,7 +7,8 @@ local VACANT_AFTER = 60000
 -- After this write every operation runs, and those that add much check the memory themselves.
 call("DEL", "xc:nothing")
 
-local silence = now - number(fleet.last_call)
+-- Every release reads `pulse` (the time of the last call), `protocol` and xc:runs by these names.
+local silence = now - number(fleet.pulse)
 
 if fleet.protocol ~= args.protocol then
   if fleet.protocol and (silence < VACANT_AFTER or call("EXISTS", "xc:runs") == 1) then
@@ -26,7 +27,7 @@ if check_is_due or ARGV[2] == "1" then
     set(fleet, "server", server)
     set(fleet, "generation", string.format("%.0f", micros))
   end
-  set(fleet, "last_call", now)
+  set(fleet, "pulse", now)
 end
 
 -- After that, or when nobody could reach Redis, nothing is granted or reaped for the longest lease

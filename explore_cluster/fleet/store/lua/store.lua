@@ -10,7 +10,7 @@
 -- may or all may not be claimed in batches. A *share* is the plans that count together against a
 -- limit on running units, such as those of one arm.
 --
--- xc:fleet                 hash    protocol, server, generation, last_call, quiet_since,
+-- xc:fleet                 hash    protocol, server, generation, pulse, quiet_since,
 --                                  quiet_until, longest_lease, token, order, found_full...
 -- xc:nodes                 set     names of nodes
 -- xc:node:<node>           hash    spec (JSON), heard, drained, stalled, strikes, benched_until,
@@ -183,6 +183,7 @@ local function load_node(name)
   local node = load("xc:node:" .. name)
   if node.spec and not node.name then
     node.name, node.spec_text, node.spec = name, node.spec, cjson.decode(node.spec)
+    node.spec.gpus = node.spec.gpus or {} -- a node of 0.1 stays on record through an upgrade
     node.busy = call("HLEN", "xc:grants:" .. name) + number(node.extra_slots)
   end
   return node.name and node or nil

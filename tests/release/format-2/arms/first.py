@@ -1,0 +1,2 @@
+def choose(live, size, seed, deaths, draws):
+    return live[:size]
