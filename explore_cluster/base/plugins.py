@@ -13,6 +13,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+MISSING_PACKAGE = "install it, or add --install with its package in code.requirements"
 IMPORT_STATE = threading.RLock()
 """Guards the import system's lists and caches, and the working folder, which all threads share."""
 

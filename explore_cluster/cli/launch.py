@@ -55,7 +55,10 @@ def launch_run(definition: Definition, launch: Launch, *, detached: bool = False
         if trace := directory.read_manifest().traceback:
             say(f"The traceback is in {directory.path}/manifest.json, and ends:\n{_end_of(trace)}")
         if result.reason == SPEND_EXHAUSTED:
-            say("The run stopped at a cap in [spend]. Raise that cap to go on.")
+            say(
+                "The run stopped at a cap in [spend], which had no room for what would come next. "
+                "Raise that cap first, in the file or with --set."
+            )
         elif result.reason == "max_new_iterations":
             say("The run stopped at max_new_iterations.")
         else:

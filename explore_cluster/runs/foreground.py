@@ -18,7 +18,7 @@ from typing import NoReturn, cast
 import psutil
 
 from explore_cluster.base.errors import InputError, describe
-from explore_cluster.base.plugins import PinnedModules, load_plugin
+from explore_cluster.base.plugins import MISSING_PACKAGE, PinnedModules, load_plugin
 from explore_cluster.fleet.protocol.code import Bundle
 from explore_cluster.fleet.protocol.handlers import Attempt, HandlerContext, trace_of
 from explore_cluster.fleet.protocol.messages import STACK_SIGNAL
@@ -132,6 +132,8 @@ def _attempt(
         answer: tuple[AttemptOutcome, bytes] | InputError
         try:
             handler = load_plugin(program.handler)(HandlerContext(program, _NODE, 0, scratch))
+        except ModuleNotFoundError as error:
+            answer = InputError(f"loading the code raised {describe(error)}; {MISSING_PACKAGE}")
         except (Exception, SystemExit) as error:
             answer = InputError(f"loading the code raised {describe(error)}:\n{trace_of(error)}")
         else:

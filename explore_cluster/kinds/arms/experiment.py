@@ -85,7 +85,8 @@ class Arm(Options):
     learns slowly. If not set, the number of seeds, as in a sweep, or 16 if there are none."""
 
     archive_size: int = Field(default=256, ge=0, le=10_000)
-    """The most follow-ups that `adaptive` keeps. Every checkpoint holds them all."""
+    """The most follow-ups that `adaptive` keeps, in every checkpoint; or that `--from` gives
+    your planner."""
 
     stagger_seconds: float = Field(default=0, ge=0, le=86400)
     """In each epoch, the k-th worker starts min(30, k × this) seconds after the first."""

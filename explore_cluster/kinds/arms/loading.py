@@ -7,7 +7,7 @@ from typing import Any
 
 from explore_cluster.base.errors import InputError, describe
 from explore_cluster.base.inputs import suggest
-from explore_cluster.base.plugins import load_plugin
+from explore_cluster.base.plugins import MISSING_PACKAGE, load_plugin
 
 _OUR_MODULES = (
     "explore_cluster.kinds.arms",
@@ -31,10 +31,9 @@ def find_plugin(name: str) -> Any:
                 f"{module} has no {attribute}; {suggest(attribute, classes)}"
             ) from None
         lacking = isinstance(error, ModuleNotFoundError)
-        remedy = "install it, or name it in code.requirements and add --install"
         raise InputError(
             f"importing it raised {describe(error)}{place_of(error)}; "
-            + (remedy if lacking else "mend that")
+            + (MISSING_PACKAGE if lacking else "mend that")
         ) from None
 
 

@@ -190,6 +190,19 @@ def test_a_run_from_another_finds_nothing_twice_goes_further_and_stands_alone(fl
         verify(RunDirectory(second.run_dir))
 
 
+def test_a_planner_of_ones_own_finds_an_earlier_runs_follow_ups_among_its_seeds(fleet, lab):
+    lab.write("last.py", "class Last:\n    def ask(self, count, seeds): return seeds[-count:]\n")
+    file = walks(lab, {"main": {"planner": "last:Last", "max_epochs": 1}})
+    first = fleet.run(file, "first")
+    reached = {record["follow_ups"][0]["at"] for record in first.records() if record["novel_value"]}
+
+    second = fleet.run(file, start_from=first.run_dir)
+
+    ran = [row["origin"]["item"] for row in second.records(with_items=True)]
+    assert len(ran) == 3
+    assert {item["at"] for item in ran if item["item_id"].startswith("follow-up:")} == reached
+
+
 def test_a_run_of_the_first_release_grows_and_has_items_from_then_on(fleet, lab):
     shutil.copytree(Path(__file__).parents[2] / "release/format-1/arms", lab.folder / "old")
     file, directory = lab.folder / "old/experiment.toml", RunDirectory(lab.folder / "old/finished")

@@ -91,8 +91,7 @@ class Adaptive:
             if draw.source and records[0].execution_status != "skipped":
                 self._note(epoch, draw, records)
             for record in records:
-                for item in (record.follow_ups or ()) if record.novel_value > 0 else ():
-                    self.archive.add(item, record.family)
+                self.archive.add_offers_of(record)
         self.archive.trim(archive_size, self.tries)
 
     def forget_all_but(self, seeds: Iterable[Draw]) -> None:

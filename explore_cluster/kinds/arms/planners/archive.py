@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from statistics import median
 
 from explore_cluster.kinds.arms.items import Fields, Item
+from explore_cluster.kinds.arms.records import Record
 
 _MOST_CHARACTERS = 16 * 2**20
 # A unit has a cost of its own, so below this many characters no item counts as smaller.
@@ -41,6 +42,11 @@ class Archive:
         size = max(len(json.dumps(item)), _LEAST_SIZE)
         follow_up = FollowUp(Item.read(fields).identity.family, json.dumps(fields), size)
         self.follow_ups.setdefault(name, follow_up)
+
+    def add_offers_of(self, record: Record) -> None:
+        """Keep its follow-ups, if it was novel."""
+        for item in (record.follow_ups or ()) if record.novel_value > 0 else ():
+            self.add(item, record.family)
 
     def item(self, name: str) -> Item:
         return Item.read(json.loads(self.follow_ups[name].item))

@@ -5,6 +5,7 @@ after `tell` for epoch n − k. A new process is brought up to date by repeating
 start or from the planner's last saved state.
 """
 
+import functools
 import inspect
 import json
 import logging
@@ -20,9 +21,11 @@ from explore_cluster.fleet.protocol.data import data_keyword
 from explore_cluster.kinds.arms import origins
 from explore_cluster.kinds.arms.experiment import Arm
 from explore_cluster.kinds.arms.groups import UnitDraft
+from explore_cluster.kinds.arms.inheritance import inherited
 from explore_cluster.kinds.arms.items import Fields, Item
 from explore_cluster.kinds.arms.loading import find_plugin, unknown_option
 from explore_cluster.kinds.arms.planners import built_in
+from explore_cluster.kinds.arms.planners.archive import Archive
 from explore_cluster.kinds.arms.planners.host import ItemResult, PlannerCode
 from explore_cluster.kinds.arms.planners.process import PlannerProcess
 from explore_cluster.kinds.arms.planners.protocol import Lesson, Planner, Question, Replicate
@@ -125,9 +128,20 @@ class PluginPlanner(Planner):
             self._call("restore", saved.state, saved.told)
             self._asked, self._told = saved.told + self._lead - 1, saved.told
 
+    @functools.cached_property
+    def _inherited_follow_ups(self) -> list[Fields]:
+        """Those that an `adaptive` arm would start with."""
+        directory, archive = self.replicate.history.directory, Archive()
+        for entry in inherited(directory, directory.read_manifest()):
+            for record in entry.records:
+                archive.add_offers_of(record)
+        archive.trim(self.replicate.arm.archive_size, {})
+        return [archive.item(name).fields for name in archive.follow_ups]
+
     def _ask(self, epoch: int) -> list[Fields]:
         seeds = [seed.fields for seed in self.replicate.list_seeds(epoch)]
         count = self.replicate.arm.epoch_size or len(seeds) or _EPOCH_SIZE_WITHOUT_SEEDS
+        seeds += self._inherited_follow_ups
         context = {"seeds": seeds, "epoch": epoch, "seed": self.replicate.seed_of(epoch)}
         proposed: list[Fields] = self._call("ask", {"count": count, **context}, epoch)
         return proposed

@@ -79,7 +79,8 @@ def _comparison(result: SearchResult, final: Standing, gain: Gain) -> str:
     if spread := _interval(gain):
         support = f"; {spread}; p = {gain.p_value:.2g}"
     else:
-        support = f" in {pairs}" if gain.low is None or gain.cells == 1 else f" in {pairs} alike"
+        all_alike = gain.low is not None and gain.cells > 1
+        support = f" in each of {pairs}" if all_alike else f" in {pairs}"
     return f"{scores} (gain {signed(gain.mean)}{support})"
 
 
