@@ -4,6 +4,7 @@ import importlib
 import os
 import pkgutil
 import platform
+import subprocess
 import sys
 from pathlib import Path
 
@@ -14,7 +15,11 @@ found = {
 benchmarks = {name: module for name, module in found.items() if hasattr(module, "main")}
 if unknown := set(sys.argv[1:]) - set(benchmarks):
     sys.exit(f"there is no benchmark {min(unknown)}; choose from: {', '.join(benchmarks)}")
-print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}")
-for name in sys.argv[1:] or benchmarks:
-    print(f"\n{name}: {benchmarks[name].__doc__.splitlines()[0]}", flush=True)
-    benchmarks[name].main()
+if len(names := sys.argv[1:] or list(benchmarks)) > 1:
+    # Each in a new process, as a child's peak memory starts at that of its parent.
+    sys.exit(any(subprocess.call([sys.executable, "-m", __package__, name]) for name in names))
+(name,) = names
+print(f"\n{name}: {benchmarks[name].__doc__.splitlines()[0]}")
+print(f"  ({os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()})")
+sys.stdout.flush()
+benchmarks[name].main()

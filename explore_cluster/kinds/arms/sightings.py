@@ -19,7 +19,7 @@ from explore_cluster.runs.storage.directory import RunDirectory
 
 _MOST_IN_A_HEAD = 500
 # Numbers, and text in quotes, which usually come from the input. The last quote may be cut off.
-_PARTICULARS = re.compile(r"""0x[0-9a-f]+|\d+|(?<!\w)b?(['"])(?:\\.|(?!\1)[^\\])*+(?:\1|\\?$)""")
+_PARTICULARS = re.compile(r"""0x[0-9a-f]+|\d+|(?<!\w)b?(['"])(?>(?:\\.|(?!\1)[^\\])*)(?:\1|\\?$)""")
 
 FindingKind = Literal["crashed", "timeout", "adapter_error", "flag"]
 

@@ -11,8 +11,8 @@ from explore_cluster.kinds.search.trees import Tree, digest_of_files
 _LONGEST_PARSED = 2**18
 _LIKE_C = (".c", ".h", ".cc", ".cpp", ".hpp", ".cu", ".java", ".rs")
 _LITERAL_OR_GAP = re.compile(
-    r"""(?P<literal>"(?:\\.|[^"\\])*+"?|'(?:\\.\w*|[^'\\\n])')"""
-    r"|(?:\s|//[^\n]*|/\*.*?(?:\*/|(?P<unclosed>\Z)))++",
+    r"""(?P<literal>"(?>(?:\\.|[^"\\]++)*)"?|'(?:\\.\w*|[^'\\\n])')"""
+    r"|(?>(?:\s++|//[^\n]*|/\*.*?(?:\*/|(?P<unclosed>\Z)))+)",
     re.DOTALL,
 )
 _BEYOND_THAT_PATTERN = re.compile(r'\\\r?\n|"""|(?:R|\b[bc]?r#*)"|__LINE__|line!')

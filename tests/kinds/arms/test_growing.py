@@ -144,22 +144,31 @@ class Late:
 
 
 @pytest.mark.parametrize(
-    ("minutes", "stop"), [(0.01, "budget_exhausted"), (60, "seed_queue_empty")]
+    ("arm", "stops"),
+    [
+        # Which of the two stops it depends on how long the arm's clock stood still for its nodes.
+        (
+            {"budget_minutes": 0.01, "duration_guard_factor": 1e9},
+            {"budget_exhausted", "duration_guard"},
+        ),
+        ({"budget_minutes": 60}, {"seed_queue_empty"}),
+    ],
 )
-def test_a_retry_runs_although_its_arm_is_out_of_time_or_of_seeds(fleet, lab, minutes, stop):
+def test_a_retry_runs_although_its_arm_is_out_of_time_or_of_seeds(fleet, lab, arm, stops):
     source = LATE.replace("MENDED", repr(str(lab.folder / "mended")))
     lab.write("late.py", source)
-    arms = {"main": {"budget_minutes": minutes, "planner": "router"}}
+    arms = {"main": arm | {"planner": "router"}}
     file = lab.experiment(
         [], adapter="late:Late", adapter_options={}, arms=arms, serialize_families=False
     )
-    assert fleet.run(file).arms[0].stop_reason == stop
+    assert fleet.run(file).arms[0].stop_reason in stops
     lab.write("mended", "")
 
     result = fleet.run(file, retry_failed=True)
 
     assert [r["execution_status"] for r in result.records()] == ["adapter_error", "ok", "ok"]
-    assert (result.status, result.arms[0].stop_reason) == ("passed", stop)
+    assert result.status == "passed"
+    assert result.arms[0].stop_reason in stops
 
 
 def test_a_run_from_another_finds_nothing_twice_goes_further_and_stands_alone(fleet, lab):
