@@ -49,14 +49,18 @@ def assert_files_arrived(run_dir, records, size):
     assert not (run_dir / "incoming").exists()
 
 
-def test_artifacts_of_four_times_the_memory_of_redis_stream_through_it(fleet, lab, operator):
+def test_artifacts_of_four_times_the_memory_of_redis_stream_through_it(lab):
+    server = lab.use_server(*LIMITS)  # Its own, as a shared one keeps the peak of other tests.
+    del lab.environment["EXPLORE_CLUSTER_LEASE_SECONDS"]
+    lab.start_node("small", "--accept-code", slots=4, allow=None)
     bulky_experiment(lab, count=12, file_bytes=10 * MEGABYTE)
 
-    records = operator.run()
+    lab.run()
 
+    records = lab.records()
     assert [record["attempt"] for record in records] == [1] * 12
     assert_files_arrived(lab.folder / "run", records, 10 * MEGABYTE)
-    assert fleet.server.client.info("memory")["used_memory_peak"] < 32 * 2**20
+    assert server.client.info("memory")["used_memory_peak"] < 32 * 2**20
 
 
 @pytest.mark.parametrize("bulk", ["padding", "field_bytes"])
