@@ -121,13 +121,17 @@ local function renew_leases(node, grants)
 end
 
 local function resend_unbegun(node, grants)
+  local has_resent = false
   for id, sent in pairs(grants) do
     if number(sent) > 0 and now - number(sent) >= RESEND_AFTER and not is_quiet() then
       if call("HEXISTS", "xc:grants:" .. node.name, id) == 1 then -- unless it has just expired
-        note_if_full()
         send(load_unit(id))
+        has_resent = true
       end
     end
+  end
+  if has_resent then
+    note_if_full()
   end
 end
 
