@@ -2,6 +2,7 @@
 
 import ast
 import random
+import tracemalloc
 
 import pytest
 from hypothesis import given, settings
@@ -37,8 +38,15 @@ def test_a_huge_file_is_refused_before_it_is_read(tmp_path):
     with (tmp_path / "huge").open("wb") as file:
         file.truncate(2**29)
 
-    with pytest.raises(BadTree, match="8 MiB"):
-        Tree.read(tmp_path)
+    tracemalloc.start()
+    try:
+        with pytest.raises(BadTree, match="8 MiB"):
+            Tree.read(tmp_path)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+
+    assert peak < 2**20
 
 
 def test_a_tree_comes_back_from_disk_with_the_same_hash(tmp_path):
