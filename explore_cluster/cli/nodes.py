@@ -126,7 +126,7 @@ def flower(
 
     with Target.find(run, redis).connect() as store:
         address = store.address
-    serve(address, host, port)
+    serve(address, host, [port])
 
 
 def metrics(

@@ -15,12 +15,21 @@ IN_A_TERMINAL = [
     *(sys.executable, "-c"),
     "import os, pty, sys; sys.exit(os.waitstatus_to_exitcode(pty.spawn(sys.argv[1:])))",
 ]
+SLOW_TO_SUBSCRIBE = """
+import sys, time
+if sys.orig_argv[-2].endswith(".flower") and "-m" in sys.orig_argv[:3]:
+    from celery.events import EventReceiver
+    capture = EventReceiver.capture
+    EventReceiver.capture = lambda *given, **named: time.sleep(2) or capture(*given, **named)
+"""
 direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 def test_flower_names_nodes_and_tasks_but_shows_no_payload_and_changes_nothing(lab):
     lab.experiment(items(2, gate="go", text="a private payload"))
     environment = {"FLOWER_UNAUTHENTICATED_API": "true"}  # Our configuration must win.
+    (lab.folder / "sitecustomize.py").write_text(SLOW_TO_SUBSCRIBE)
+    environment["PYTHONPATH"] = str(lab.folder)
     run = lab.start_run("--local-slots", 2, "--flower", environment=environment)
     run.wait_to_say("2/2 slots busy")
     url = re.search(r"Flower is at (http://127\.0\.0\.1:\d+)", run.stderr)[1]
