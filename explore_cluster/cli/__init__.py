@@ -4,11 +4,13 @@ a node.
 Commands import what they need when they run, so that `--help` is quick.
 """
 
+import gc
 import os
 import sys
 
 
 def main() -> None:
+    gc.set_threshold(20_000)  # By default, looking for garbage takes a sixth of the imports' time.
     arguments = sys.argv[1:]
     if arguments[:2] == ["robot", "stop"]:
         # Importing the parser and every command takes several times as long as a stop does.

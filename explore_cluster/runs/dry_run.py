@@ -11,12 +11,13 @@ from pydantic import BaseModel
 
 from explore_cluster.fleet.client.run_lease import RunLease
 from explore_cluster.fleet.protocol.built_ins import built_ins
+from explore_cluster.fleet.protocol.messages import Coordinator
 from explore_cluster.fleet.protocol.program import Program
 from explore_cluster.fleet.protocol.resources import Offer
 from explore_cluster.fleet.protocol.units import Route
 from explore_cluster.fleet.store.address import Address
 from explore_cluster.fleet.store.connection import Store
-from explore_cluster.fleet.store.survey import Coordinator, join_command
+from explore_cluster.fleet.store.survey import join_command
 from explore_cluster.runs import preflight
 from explore_cluster.runs.data import read_data
 from explore_cluster.runs.launch import Definition, Launch, Prepared

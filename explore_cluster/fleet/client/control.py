@@ -5,9 +5,10 @@ import time
 
 from explore_cluster.base.errors import ExploreClusterError, InputError
 from explore_cluster.base.inputs import suggest
+from explore_cluster.fleet.protocol.messages import Coordinator
 from explore_cluster.fleet.store.connection import ScriptReply, Store, Unreachable
 from explore_cluster.fleet.store.probes import Probe
-from explore_cluster.fleet.store.survey import Coordinator, Node, survey_fleet, survey_work
+from explore_cluster.fleet.store.survey import Node, survey_fleet, survey_work
 
 
 class _Found(ScriptReply):

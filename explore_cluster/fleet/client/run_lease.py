@@ -16,13 +16,14 @@ from pydantic import BaseModel
 from explore_cluster.base.errors import ExploreClusterError, InputError
 from explore_cluster.base.threads import repeating_thread
 from explore_cluster.fleet.client import control
+from explore_cluster.fleet.protocol.messages import Coordinator
 from explore_cluster.fleet.protocol.program import Program
 from explore_cluster.fleet.protocol.units import FromLua, PlanOptions, Result, Unit
 from explore_cluster.fleet.store import blobs
 from explore_cluster.fleet.store.connection import RETRY_SECONDS, ScriptReply, Store, Unreachable
 from explore_cluster.fleet.store.encoding import piece_in, results_in, submissions
 from explore_cluster.fleet.store.streams import StreamReader
-from explore_cluster.fleet.store.survey import FULL_REASON, Coordinator, Fleet, survey_fleet
+from explore_cluster.fleet.store.survey import FULL_REASON, Fleet, survey_fleet
 
 _BEAT_SECONDS = 0.2
 # While `read` listens for news of a pause, a cancel or a halt, the beat need not look for them.

@@ -1,4 +1,4 @@
-"""What a node's processes are told by the process that starts them."""
+"""What a node's processes are told by their starter, and how a coordinator names itself."""
 
 import signal
 from pathlib import Path
@@ -68,3 +68,10 @@ class LocalNode(BaseModel):
     """Where the coordinator's data sets are, by hash. The node reads them in place."""
     program: str | None = None
     """The run's own. The node starts that one's servers, although it accepts no other's code."""
+
+
+class Coordinator(BaseModel):
+    host: str
+    pid: int
+    place: str
+    """Equal for two coordinators only if they lock the same directory on the same machine."""

@@ -11,6 +11,7 @@ from typing import Annotated, Literal
 from pydantic import BaseModel
 
 from explore_cluster.fleet.protocol.built_ins import built_ins
+from explore_cluster.fleet.protocol.messages import Coordinator
 from explore_cluster.fleet.protocol.program import Code
 from explore_cluster.fleet.protocol.resources import ONE_SLOT, WHOLE_GPU, Needs, Offer
 from explore_cluster.fleet.protocol.units import FromLua, PlanOptions, Route, Setback
@@ -232,13 +233,6 @@ def survey_fleet(store: Store, longest_lease: int | None = None) -> Fleet:
     specs = sorted(map(NodeSpec.model_validate_json, reply.blobs), key=lambda spec: spec.name)
     nodes = {spec.name: Node(**dict(spec), **dict(reply.nodes[spec.name])) for spec in specs}
     return Fleet(**dict(reply) | {"nodes": nodes})
-
-
-class Coordinator(BaseModel):
-    host: str
-    pid: int
-    place: str
-    """Equal for two coordinators only if they lock the same directory on the same machine."""
 
 
 class PlanInFleet(BaseModel):

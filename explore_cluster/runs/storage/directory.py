@@ -16,7 +16,7 @@ from explore_cluster.base.errors import DamagedRunError, InputError
 from explore_cluster.base.files import inside, is_unfinished_write, make_folder, write_atomically
 from explore_cluster.base.inputs import problems
 from explore_cluster.base.locks import is_locked, take_lock
-from explore_cluster.fleet.store.survey import Coordinator
+from explore_cluster.fleet.protocol.messages import Coordinator
 from explore_cluster.runs.registry import KINDS
 from explore_cluster.runs.storage.manifest import FORMAT_VERSION, Manifest, Status
 from explore_cluster.version import VERSION

@@ -9,13 +9,14 @@ import pytest
 from explore_cluster.fleet.client.mail import Mailbox
 from explore_cluster.fleet.client.run_lease import RunLease
 from explore_cluster.fleet.protocol.code import gather
+from explore_cluster.fleet.protocol.messages import Coordinator
 from explore_cluster.fleet.protocol.program import Installation, Program
 from explore_cluster.fleet.protocol.units import PlanOptions, Route, Unit
 from explore_cluster.fleet.protocol.workspace import Workspace
 from explore_cluster.fleet.slot.slot import Slot, UnitsFailed
 from explore_cluster.fleet.store.address import Address
 from explore_cluster.fleet.store.connection import Store
-from explore_cluster.fleet.store.survey import Coordinator, survey_work
+from explore_cluster.fleet.store.survey import survey_work
 from tests.support.scripts import Scripts
 from tests.support.waiting import wait_for
 

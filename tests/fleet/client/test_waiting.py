@@ -9,11 +9,11 @@ import pytest
 from explore_cluster.fleet.client import control, run_lease
 from explore_cluster.fleet.client.mail import Mailbox
 from explore_cluster.fleet.protocol.code import gather
+from explore_cluster.fleet.protocol.messages import Coordinator
 from explore_cluster.fleet.protocol.program import Program
 from explore_cluster.fleet.store import streams
 from explore_cluster.fleet.store.address import Address
 from explore_cluster.fleet.store.connection import Store, Unreachable
-from explore_cluster.fleet.store.survey import Coordinator
 from tests.support.forwarder import Forwarder
 from tests.support.scripts import Scripts
 from tests.support.server import Server

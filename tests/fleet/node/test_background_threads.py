@@ -5,12 +5,12 @@ from explore_cluster.fleet.client.run_lease import RunLease
 from explore_cluster.fleet.node.admission import Admission
 from explore_cluster.fleet.node.provisions import NodeTerms
 from explore_cluster.fleet.protocol.code import gather
+from explore_cluster.fleet.protocol.messages import Coordinator
 from explore_cluster.fleet.protocol.program import Program
 from explore_cluster.fleet.protocol.settings import NodeSettings
 from explore_cluster.fleet.protocol.workspace import Workspace
 from explore_cluster.fleet.store.address import Address
 from explore_cluster.fleet.store.connection import Store
-from explore_cluster.fleet.store.survey import Coordinator
 from explore_cluster.kinds.arms.kind import ADAPTER_HANDLER
 from tests.support.waiting import wait_for
 
