@@ -16,7 +16,7 @@ from collections import deque
 import hiredis
 from pydantic_core import from_json, to_json
 
-from explore_cluster.fleet.node.supervisor import beat_interval
+from explore_cluster.fleet.node.supervisor import beat_interval, keepalives_between_beats
 from explore_cluster.fleet.protocol.units import Grant
 from explore_cluster.fleet.store.celery_app import RUN_TASK, inbox_key
 from explore_cluster.fleet.store.connection import PROTOCOL
@@ -43,7 +43,7 @@ class Simulation:
         self._constants = {"protocol": PROTOCOL, "lease": round(store.lease * 1000)}
         self._task = None
         with store.client() as client:
-            for operation in ("heartbeat", "begin", "commit", "dispatch"):
+            for operation in ("heartbeat", "keepalive", "begin", "commit", "dispatch"):
                 client.script_load(script_for(operation).text)
 
     def after(self, seconds, action, *arguments):
@@ -128,7 +128,7 @@ class SimulatedNode:
         self._free, self._senders = deque(others[:SLOTS]), itertools.cycle(others[SLOTS:][:9])
         self._tasks, self._held, self._claims = deque(), {}, itertools.count()
         self._programs, self._spec, self._longest_lease = None, b"", 0
-        self._incarnation = name.rjust(16, "0")
+        self._incarnation, self._keepalives_left, self._pause = name.rjust(16, "0"), 0, 0
         inbox = inbox_key(name)
         self._pop = _command("BRPOP", inbox, *(f"{inbox}\x06\x16{n}" for n in (3, 6, 9)), 1)
         self._published = _events(name)
@@ -164,19 +164,32 @@ class SimulatedNode:
     def _beat(self):
         if self._programs is None:
             self._accept([])
-        given = {"node": self.name, "confirmed": {}, "longest_lease": self._longest_lease}
+        given = {"node": self.name, "longest_lease": self._longest_lease}
         given["renewals"] = [names | {"age": 100} for names in self._held.values()]
-        self._call(self._heart, "heartbeat", given, self._spec, then=self._beaten)
+        if self._keepalives_left:
+            given["incarnation"] = self._incarnation
+            self._call(self._heart, "keepalive", given, then=self._kept_alive)
+        else:
+            given["confirmed"] = {}
+            self._call(self._heart, "heartbeat", given, self._spec, then=self._beaten)
+
+    def _kept_alive(self, reply):
+        kept = "kept_alive" in reply
+        self._keepalives_left = self._keepalives_left - 1 if kept else 0
+        self._simulation.after(self._pause if kept else 0, self._beat)
 
     def _beaten(self, reply):
         self._longest_lease = reply["longest_lease"]
+        fleet = reply["fleet_size"], self._simulation.store.lease
         programs = sorted(filter(None, reply["programs"].values()))
         restarts = reply["stalled"] and reply["busy"] == 0  # as a real node does with its Celery
         self._simulation.restarts += restarts
         if restarts or programs != self._programs:
             self._accept(programs, consuming=not restarts)
-        pause = beat_interval(reply["fleet_size"], self._simulation.store.lease)
-        self._simulation.after(pause, self._beat)
+        elif reply["busy"] == SLOTS:
+            self._keepalives_left = keepalives_between_beats(*fleet)
+        self._pause = beat_interval(*fleet)
+        self._simulation.after(self._pause, self._beat)
 
     def _accept(self, programs, *, consuming=True):
         spec = NodeSpec(

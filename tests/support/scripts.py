@@ -68,6 +68,17 @@ class Scripts:
         self._longest_leases[name] = getattr(reply, "longest_lease", 0)
         return reply
 
+    def keepalive(self, name, renewals, incarnation=None):
+        """The units that were renewed, or None if the node must send a whole heartbeat."""
+        reply = self.call(
+            "keepalive",
+            node=name,
+            incarnation=incarnation or name,
+            longest_lease=self._longest_leases[name],
+            renewals=renewals,
+        )
+        return reply.renewed_units if hasattr(reply, "kept_alive") else None
+
     def scrape(self, lease):
         """What a monitor with this lease does."""
         with Store(self.store.address) as monitor:

@@ -36,6 +36,7 @@ from explore_cluster.version import VERSION
 _BEAT_SECONDS = 0.25
 _EAGER_BEAT_SECONDS = 0.04
 # In a fleet that would send more than this, each node beats less often, down to 5 times a lease.
+# In a larger one still, a node whose slots are all busy makes up to 4 of those mere keepalives.
 _FLEET_BEATS_A_SECOND = 200
 # A Celery worker that has not consumed for this long, while Redis answers, is started afresh.
 # Each restart doubles the wait, so that Celery can start even on a very slow machine.
@@ -60,6 +61,7 @@ class _Heartbeat(ScriptReply):
     granted_gpus: dict[str, bool] = {}
     gpus_wanted: bool = False
     renewed_units: dict[str, str] = {}
+    kept_alive: bool = False
     busy: int = 0
     worked: int = 0
     """When a grant of the node last began or ended. Only one that exits when idle is told."""
@@ -108,6 +110,11 @@ def beat_interval(fleet_size: int, lease: float) -> float:
     return max(_BEAT_SECONDS, min(fleet_size / _FLEET_BEATS_A_SECOND, lease / 5))
 
 
+def keepalives_between_beats(fleet_size: int, lease: float) -> int:
+    spacing = min(fleet_size / _FLEET_BEATS_A_SECOND, lease)
+    return max(0, round(spacing / beat_interval(fleet_size, lease)) - 1)
+
+
 def _open_workspace(settings: NodeSettings, address: Address) -> Workspace:
     state = platformdirs.user_state_path("explore-cluster")
     fleet = hashlib.sha256(str(address).encode()).hexdigest()[:8]
@@ -154,6 +161,8 @@ class _Supervisor:
         self._consuming = False
         self._outage = False
         self._conflict_since: float | None = None
+        self._told: tuple[NodeSpec, dict[str, str]] | None = None
+        self._keepalives_left = 0
 
     def run(self) -> None:
         for number in (signal.SIGTERM, signal.SIGINT):
@@ -255,29 +264,43 @@ class _Supervisor:
         }
         now, posted = time.monotonic(), enumerate(map(self._board.proof, range(settings.slots)))
         proofs = {slot: p for slot, p in posted if p and now - p.at < self._store.lease / 2}
-        reply = self._store.call(
-            "heartbeat",
-            _Heartbeat,
-            spec.model_dump_json().encode(),
-            node=settings.name,
-            drained=self._last.drained or None,
-            confirmed=confirmed,
-            renewals=[
-                {
-                    "unit": p.unit,
-                    "token": p.token,
-                    "claimant": p.claimant,
-                    "age": int((now - p.at) * 1000),
-                }
-                for p in proofs.values()
-            ],
-            longest_lease=max(spec.lease, self._last.longest_lease),
-        )
+        renewals = [
+            {
+                "unit": p.unit,
+                "token": p.token,
+                "claimant": p.claimant,
+                "age": int((now - p.at) * 1000),
+            }
+            for p in proofs.values()
+        ]
+        reply = self._send(spec, confirmed, renewals)
         for slot, proof in proofs.items():
             renewed = reply.renewed_units.get(proof.unit) == proof.token
             self._board.answer(slot, proof._replace(renewed=renewed))
         if not reply.conflict:
             self._servers.gpu_news = GpuNews(spec.lent_gpus, reply.granted_gpus, reply.gpus_wanted)
+        return reply
+
+    def _send(self, spec: NodeSpec, confirmed: dict[str, str], renewals: object) -> _Heartbeat:
+        longest_lease = max(spec.lease, self._last.longest_lease)
+        usual = {"node": spec.name, "renewals": renewals, "longest_lease": longest_lease}
+        if self._keepalives_left and self._told == (spec, confirmed):
+            self._keepalives_left -= 1
+            reply = self._store.call("keepalive", _Heartbeat, **usual, incarnation=spec.incarnation)
+            if reply.kept_alive:
+                return self._last.model_copy(update={"renewed_units": reply.renewed_units})
+        self._keepalives_left = 0
+        reply = self._store.call(
+            "heartbeat",
+            _Heartbeat,
+            spec.model_dump_json().encode(),
+            **usual,
+            drained=self._last.drained or None,
+            confirmed=confirmed,
+        )
+        if reply.busy == spec.slots and not spec.gpus:  # Servers take turns on GPUs by each reply.
+            self._told = spec, confirmed
+            self._keepalives_left = keepalives_between_beats(reply.fleet_size, self._store.lease)
         return reply
 
     def _yield_to(self, conflict: _Conflict) -> None:

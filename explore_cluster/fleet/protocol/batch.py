@@ -7,8 +7,8 @@ the slot can read even while the runner hangs or after it has crashed. So the sl
 which units have finished, and which one is running. If that one is slow, fails or makes a request,
 it goes on under a grant of its own. The units behind it then wait again, and their keys are freed.
 
-After a unit that was short but not tiny, a slot asks only for a *chain*: a batch of units that have
-the same keys. Those would run one after another anyway, and so their keys need no hand-over.
+After a unit that was short but not tiny, a slot asks only for a *chain*: a batch of units that
+share a key. Those would run one after another anyway, and so that key needs no hand-over.
 """
 
 import contextlib

@@ -4,6 +4,8 @@ from signal import SIGCONT, SIGKILL, SIGSTOP
 
 import psutil
 
+from tests.support.lab import LEASE_SECONDS
+from tests.support.scripts import Scripts
 from tests.support.stages import Stages, Workers, wait_until_gone, wait_until_suspended
 from tests.support.waiting import wait_for
 
@@ -133,6 +135,27 @@ def test_a_slot_frozen_alone_has_its_runner_stopped_and_is_replaced(lab):
     wait_until_gone(stale.runner, stale.slot)
     stages.finish(run)
     assert not lab.trace.events(event="end", fence=first["fence"])
+
+
+def test_in_a_large_fleet_keepalives_hold_a_lease_but_not_that_of_a_frozen_slot(lab):
+    lab.use_server()
+    stages, others = Stages(lab, 1), Scripts(lab.server, lease_seconds=LEASE_SECONDS)
+    for number in range(400):
+        others.heartbeat(f"other{number}", accepts=())
+    lab.nodes("a")
+    run = lab.start_run()
+    first = stages.running(1)
+
+    with lab.server.client.monitor() as monitor:
+        renewal = re.compile(f"keepalive .*{first['fence']}")
+        renewals = (call for call in monitor.listen() if renewal.search(call["command"]))
+        began = next(renewals)["time"]
+        next(call for call in renewals if call["time"] > began + LEASE_SECONDS)
+    assert stages.starts(1) == [first]
+    Workers(first).slot.suspend()
+
+    stages.running(1, after=first)
+    stages.finish(run)
 
 
 def test_an_owned_key_is_quarantined_until_its_silent_node_confirms_or_it_is_released(lab):

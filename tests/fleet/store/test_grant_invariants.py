@@ -28,6 +28,7 @@ HARD_CASES = [
     *("failed during a resume", "flushed under running work", "batch", "narrowed", "refused"),
     *("shared a GPU", "had two GPUs", "held a node"),
     *("batch with one key", "batch with many keys", "renewed", "refused a renewal"),
+    *("chain with many keys", "narrowed to its first", "kept alive", "refused a keepalive"),
 ]
 
 
@@ -85,6 +86,7 @@ class FleetMachine:
         moves = [  # weight, what it needs one of, and what it does with that
             (1, RUNS, self.submit),
             (1, [node], self.heartbeat),
+            (1, [node], self.keepalive),
             (2, [node], self.restart_celery),
             (5, unbegun, self.begin),
             (2, self.sent[-8:], self.begin),
@@ -108,7 +110,8 @@ class FleetMachine:
         fresh += [[]] * 30 if more and self.rng.random() < 0.1 else []  # enough for a batch
         if more and self.rng.random() < 0.15:  # enough for a loose group, or for a chain
             rare = [[f"k{n}", *self.rng.sample(KEYS, n % 9 == 0)] for n in range(24)]
-            fresh += self.rng.choice([rare, rare, [["z"]] * 24])
+            linked = [["z", *keys] for keys in rare[:8]]
+            fresh += self.rng.choice([rare, rare, [["z"]] * 24, linked])
         wanted = self.keys | {f"{run}.plan:{first + n}": keys for n, keys in enumerate(fresh)}
         units = {
             int(unit.rpartition(":")[2]): keys
@@ -127,7 +130,8 @@ class FleetMachine:
             self.keys = wanted
         self.note(reply)
 
-    def heartbeat(self, node, **fields):
+    def renewals(self, node):
+        """The proofs that a node sends, and the units that they should renew."""
         claims = [claim for claim in self.claims[-6:] if claim[0].node == node]
         proofs = [{"unit": g.unit, "token": g.token, "claimant": c, "age": 0} for g, c in claims]
         proofs = [
@@ -135,7 +139,20 @@ class FleetMachine:
             for proof in proofs
             if proof["token"] in self.live or proof["unit"] != self.expiring
         ]
-        due = {grant.unit: grant.token for grant, _ in claims if grant.token in self.live}
+        return proofs, {grant.unit: grant.token for grant, _ in claims if grant.token in self.live}
+
+    def keepalive(self, node):
+        proofs, due = self.renewals(node)
+        renewed = self.scripts.keepalive(node, proofs)
+        if renewed is None:
+            self.seen["refused a keepalive"] += 1
+        else:
+            assert renewed == due
+            assert survey_fleet(self.scripts.store).nodes[node].busy == NODES[node]["slots"]
+            self.seen["kept alive"] += 1
+
+    def heartbeat(self, node, **fields):
+        proofs, due = self.renewals(node)
         reply = self.note(self.scripts.heartbeat(node, **NODES[node], renewals=proofs, **fields))
         assert reply.renewed_units == due
         self.seen["renewed"] += len(due)
@@ -215,7 +232,10 @@ class FleetMachine:
             self.note_claim(made[-1], successor)
             self.seen["claimed in a commit"] += 1
             if len(reply.blobs) > 1:
-                self.batches[work.token] = [payload.decode() for payload in reply.blobs]
+                units = self.batches[work.token] = [payload.decode() for payload in reply.blobs]
+                keys = [frozenset(self.keys[unit]) for unit in units]
+                shares_one = frozenset.intersection(*keys)
+                self.seen["chain with many keys"] += bool(shares_one) and len(set(keys)) > 1
             if members and fails:  # It keeps the fence that it had in the batch.
                 self.sent.append(alone := made.pop())
                 self.live[alone.token] = alone
@@ -225,7 +245,7 @@ class FleetMachine:
 
     def commit_batch(self, grant, claimant, members, due, narrow, more):
         """Some units have succeeded. With `narrow`, the slot goes on with the next one alone."""
-        done = self.rng.randint(1, len(members) - 1 if narrow else len(members))
+        done = self.rng.randint(1, len(members)) - narrow
         fences = [str(int(grant.token) + n) for n in range(done)]
         names = {"unit": grant.unit, "token": grant.token, "claimant": claimant, "node": grant.node}
         reply = self.scripts.call(
@@ -235,6 +255,9 @@ class FleetMachine:
             self.finished |= zip(members, fences, strict=False)
             self.seen["narrowed" if narrow else "batch"] += 1
             assert not narrow or reply.work.unit == members[done]
+            if not done:  # The token lives on, under the slot's next claim.
+                self.claims.remove((grant, claimant))
+                self.seen["narrowed to its first"] += 1
         return reply
 
     def expire(self, grant):

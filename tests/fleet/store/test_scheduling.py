@@ -126,13 +126,76 @@ def test_a_batch_holds_its_units_keys_until_a_slow_one_goes_on_alone(scripts, se
     assert set(server.client.hkeys("xc:holders")) == {b"k3", b"k7", b"k11"}
 
 
+def test_a_batch_whose_first_unit_is_slow_frees_the_keys_of_all_the_others(scripts, server):
+    scripts.heartbeat("node")
+    (first,) = scripts.submit("one", {n: [f"k{n}"] for n in range(40)}).grants
+    work = scripts.commit(first, next_claimant="slot", batches={"program": 10}).work
+
+    names = {"unit": work.unit, "token": work.token, "claimant": "slot", "node": "node"}
+    reply = scripts.call("commit_batch", b"", **names, done=0, narrow=True, next_claimant="slot2")
+
+    assert reply.work.unit == "one.plan:1"
+    assert server.client.hkeys("xc:holders") == [b"k1"]
+
+
+def claim_chain(scripts, first):
+    reply = scripts.commit(first, next_claimant="slot", batches={"program": 10}, chain=True)
+    return reply.work, [int(payload.partition(b":")[2]) for payload in reply.blobs]
+
+
 def test_a_chain_stops_short_of_an_older_waiter_for_its_key(scripts):
     scripts.heartbeat("node")
     (first,) = scripts.submit("one", {n: ["x", "y"] if n == 5 else ["x"] for n in range(40)}).grants
 
-    reply = scripts.commit(first, next_claimant="slot", batches={"program": 10}, chain=True)
+    assert claim_chain(scripts, first)[1] == [1, 2, 3, 4]
 
-    assert [payload.decode() for payload in reply.blobs] == [f"one.plan:{n}" for n in range(1, 5)]
+
+def wait_behind_one_key(scripts, units):
+    """Gives the grant that holds x. A spare slot has found each of the other units blocked."""
+    scripts.heartbeat("node", slots=2, owns=["robot"])
+    (first,) = scripts.submit("one", dict(enumerate([["x"], *units]))).grants
+    return first
+
+
+def test_a_chain_joins_units_that_share_a_busy_key_and_returns_each_to_its_own_keys(
+    scripts, server
+):
+    first = wait_behind_one_key(scripts, [["x", key] for key in "abcd"])
+
+    work, positions = claim_chain(scripts, first)
+
+    assert positions == [1, 2, 3, 4]
+    assert set(server.client.hkeys("xc:holders")) == {b"x", b"a", b"b", b"c", b"d"}
+    scripts.end_lease(work.unit)
+    grants = scripts.heartbeat("node", slots=2, owns=["robot"]).grants
+    held = []
+    for grant in grants:
+        held.append(b"".join(sorted(server.client.hkeys("xc:holders"))))
+        grants += scripts.commit(grant).grants
+    assert held == [b"ax", b"bx", b"cx", b"dx"]
+
+
+@pytest.mark.parametrize("key", ["robot", "taken"])
+def test_a_chain_takes_no_further_key_that_is_owned_or_held(scripts, key):
+    scripts.heartbeat("other")
+    scripts.submit("two", {0: ["taken"]})
+    first = wait_behind_one_key(scripts, [["x", "a"], ["x", "b"], ["x", key], ["x", "c"]])
+
+    assert claim_chain(scripts, first)[1] == [1, 2]
+
+
+def test_a_keepalive_renews_for_a_full_node_and_leaves_any_other_to_a_heartbeat(scripts, server):
+    scripts.heartbeat("node", slots=2)
+    grants = scripts.submit("one", {0: [], 1: []}).grants
+    scripts.begin(grants[0])
+    proof = {"unit": grants[0].unit, "token": grants[0].token, "claimant": "slot", "age": 0}
+
+    assert scripts.keepalive("node", [proof]) == {proof["unit"]: proof["token"]}
+    assert scripts.keepalive("node", [proof], incarnation="another") is None
+    server.client.hset("xc:grants:node", grants[1].unit, 1)  # Its task must be sent again.
+    assert scripts.keepalive("node", [proof]) is None
+    scripts.commit(grants[1])
+    assert scripts.keepalive("node", [proof]) is None
 
 
 def test_a_grant_costs_the_same_with_many_plans_and_beside_a_paused_run(scripts, server):
@@ -294,19 +357,30 @@ def test_a_node_is_not_blamed_for_a_task_that_a_full_redis_refused(
     assert scripts.heartbeat("node").stalled == stalled
 
 
-def test_drained_nodes_cost_a_grant_nothing_and_take_work_once_undrained(server, scripts):
-    def commands_for_a_commit(grant):
-        server.client.config_resetstat()
-        (following,) = scripts.commit(grant).grants
-        return following, server.client.info("commandstats")["cmdstat_hlen"]["calls"]
+def commit_and_count_nodes_read(server, scripts, grant):
+    server.client.config_resetstat()
+    (following,) = scripts.commit(grant).grants
+    return following, server.client.info("commandstats")["cmdstat_hlen"]["calls"]
 
+
+def test_idle_nodes_that_refuse_a_run_cost_its_grants_nothing(server, scripts):
     scripts.heartbeat("busy")
     (first,) = scripts.submit("one", {n: [] for n in range(9)}).grants
-    second, alone = commands_for_a_commit(first)
+    second, alone = commit_and_count_nodes_read(server, scripts, first)
+    for number in range(20):
+        scripts.heartbeat(f"idle{number}", accepts=())
+
+    assert commit_and_count_nodes_read(server, scripts, second)[1] == alone
+
+
+def test_drained_nodes_cost_a_grant_nothing_and_take_work_once_undrained(server, scripts):
+    scripts.heartbeat("busy")
+    (first,) = scripts.submit("one", {n: [] for n in range(9)}).grants
+    second, alone = commit_and_count_nodes_read(server, scripts, first)
     for number in range(20):
         scripts.heartbeat(f"drained{number}", accepts=())
         scripts.call("drain", node=f"drained{number}", on=True)
         scripts.heartbeat(f"drained{number}", slots=2)
 
-    assert commands_for_a_commit(second)[1] == alone
+    assert commit_and_count_nodes_read(server, scripts, second)[1] == alone
     assert len(scripts.call("drain", node="drained0").grants) == 2

@@ -32,7 +32,8 @@ function ops.commit_batch()
   end_grant(plan, unit)
   if args.narrow and members[rest] then
     local alone = load_waiting_unit(plan, members[rest], members[rest + 1])
-    alone.token, alone.batch_members = string.format("%.0f", unit.token + args.done), nil
+    alone.token = string.format("%.0f", unit.token + args.done)
+    leave_batch(alone)
     grant(plan, alone, caller, args.next_claimant)
   end
   reply.committed = true

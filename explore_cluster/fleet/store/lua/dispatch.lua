@@ -123,6 +123,9 @@ local function grant_or_block(subqueue, node, caller, claimant)
     local take = group.loose and take_loose or take_alike
     local unit = take(subqueue, group, batch_size(subqueue, group, wanted))
     if unit then
+      if wanted and args.chain and group.batchable then
+        lengthen_chain(subqueue, unit, wanted)
+      end
       grant(subqueue.plan, unit, node, taker)
     end
   end

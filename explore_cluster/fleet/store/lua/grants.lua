@@ -141,7 +141,8 @@ local function end_grant(plan, unit, unconfirmed)
   if unit.batch_keys then
     free_keys(unit.batch_keys)
   end
-  unit.batch_members, unit.batch_keys, unit.uploaded, unit.devices = nil, nil, nil, nil
+  leave_batch(unit)
+  unit.uploaded, unit.devices = nil, nil
   if unit.has_asked then
     call("DEL", "xc:answers:" .. unit.token)
     unit.has_asked = nil

@@ -120,10 +120,14 @@ local function renew_leases(node, grants)
   end
 end
 
+local function is_overdue(sent)
+  return now - (tonumber(sent) or now) >= RESEND_AFTER
+end
+
 local function resend_unbegun(node, grants)
   local has_resent = false
   for id, sent in pairs(grants) do
-    if number(sent) > 0 and now - number(sent) >= RESEND_AFTER and not is_quiet() then
+    if is_overdue(sent) and not is_quiet() then
       if call("HEXISTS", "xc:grants:" .. node.name, id) == 1 then -- unless it has just expired
         send(load_unit(id))
         has_resent = true
@@ -230,6 +234,26 @@ function ops.heartbeat()
   reply.worth_preparing, reply.worked = worth_preparing(node, reply.programs), number(node.worked)
   report_gpus(node, reply.programs)
   reply.drained, reply.stalled = node.drained ~= nil, node.stalled ~= nil
+end
+
+-- The part of a heartbeat that a node with every slot at work needs, at half the cost. For any
+-- other node it does nothing, and the node then sends a whole heartbeat.
+function ops.keepalive()
+  local node = load_node(args.node)
+  if not (node and node.spec.incarnation == args.incarnation and is_working(node)) then
+    return
+  end
+  local grants = as_table(call("HGETALL", "xc:grants:" .. node.name))
+  for _, sent in pairs(grants) do
+    if is_overdue(sent) then
+      return
+    end
+  end
+  if free_slots(node) == 0 then
+    set(node, "heard", now)
+    renew_leases(node, grants)
+    reply.kept_alive = true
+  end
 end
 
 -- The node has stopped all its work.

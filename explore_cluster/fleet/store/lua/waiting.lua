@@ -32,14 +32,24 @@ local function make_unready(subqueue, group_id)
   subqueue.head, changed_subqueues[subqueue] = nil, true
 end
 
-local function wake_in_subqueue(key, subqueue)
-  local blocked = "xc:blocked:" .. subqueue.id .. " " .. key
+local function blocked_key(subqueue, key)
+  return "xc:blocked:" .. subqueue.id .. " " .. key
+end
+
+-- Removes the oldest group that is blocked on the key, and returns it as { id, age }.
+local function pop_blocked(subqueue, key)
+  local blocked = blocked_key(subqueue, key)
   local oldest = call("ZPOPMIN", blocked)
-  if oldest[1] then
-    make_ready(subqueue, oldest[1], oldest[2])
-  end
   if call("EXISTS", blocked) == 0 then
     call("SREM", "xc:waiters:" .. key, subqueue.id)
+  end
+  return oldest
+end
+
+local function wake_in_subqueue(key, subqueue)
+  local oldest = pop_blocked(subqueue, key)
+  if oldest[1] then
+    make_ready(subqueue, oldest[1], oldest[2])
   end
 end
 
@@ -54,7 +64,7 @@ end
 
 local function block(subqueue, group, key)
   make_unready(subqueue, group.id)
-  call("ZADD", "xc:blocked:" .. subqueue.id .. " " .. key, group.age, group.id)
+  call("ZADD", blocked_key(subqueue, key), group.age, group.id)
   call("SADD", "xc:waiters:" .. key, subqueue.id)
   group.blocker = key
   save_group(subqueue.plan, group)
@@ -128,9 +138,11 @@ local function dequeue(subqueue, group, count)
     call("HDEL", "xc:groups:" .. plan.id, group.id)
   elseif group.keys[1] then
     group.age, group.conflicts = tonumber(following[2]), 0
-    block(subqueue, group, group.keys[1])
+    block(subqueue, group, group.blocker ~= SPLIT and group.blocker or group.keys[1])
   else
+    local was_offered = offered[subqueue] -- idle nodes can take the rest no more than before
     make_ready(subqueue, group.id, following[2])
+    offered[subqueue] = was_offered
   end
   add(plan, "waiting:" .. subqueue.route, -#taken / 2)
   return taken
