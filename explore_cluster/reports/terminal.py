@@ -65,7 +65,7 @@ def progress_line(progress: Progress) -> str:
         f"{track.title}: epoch {track.epoch}{headline(track, ', ')}"
         for track in going or progress.tracks[-1:]
     ]
-    return "; ".join([*tracks, _busy(progress), *_time_and_spend(progress)])
+    return "; ".join([*tracks, *_tallies(progress), _busy(progress), *_time_and_spend(progress)])
 
 
 def headline(track: TrackProgress, lead: str) -> str:
@@ -88,6 +88,7 @@ def progress_view(progress: Progress) -> RenderableType:
     )
     of_arms = any("arm" in track.label for track in tracks)
     done = [f"{progress.tracks_done} of {progress.track_count} replicates done"] if of_arms else []
+    done += _tallies(progress)
     figures = (f">{name}" for name in names)
     timed = ">time left" if progress.minutes_left is not None else ""
     parts: list[RenderableType] = [
@@ -101,7 +102,15 @@ def progress_view(progress: Progress) -> RenderableType:
     return Group(*(parts if tracks else []), *waiting)
 
 
+def _tallies(progress: Progress) -> list[str]:
+    return [track.tally for track in progress.tracks if track.tally]
+
+
 def _busy(progress: Progress) -> str:
+    if not progress.slots:
+        # Any other cause is in `waiting`, which leaves these two out at first.
+        usual = "" if progress.waiting else " yet (one may be starting, or installing packages)"
+        return f"no node is ready{usual}"
     return f"{progress.busy_slots}/{progress.slots} slots busy"
 
 

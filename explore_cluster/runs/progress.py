@@ -3,7 +3,7 @@
 import math
 from typing import Annotated
 
-from pydantic import AfterValidator, BaseModel
+from pydantic import AfterValidator, BaseModel, Field
 
 from explore_cluster.runs.caps import Spend
 
@@ -23,6 +23,8 @@ class TrackProgress(BaseModel):
     stop_reason: str | None
     crew: list[str] | None = None
     """The nodes that it is confined to, if it is. It is empty while the track waits for them."""
+    tally: str = Field(default="", exclude=True)
+    """A `Sized` track's. It is wording for the coordinator's terminal, and so in no JSON."""
 
 
 class Progress(BaseModel):

@@ -127,6 +127,14 @@ class Reopening(Protocol):
 
 
 @runtime_checkable
+class Sized(Protocol):
+    """A track that knows from the start how much work it has."""
+
+    def tally(self) -> str:
+        """How much of that is done, such as "3 of 20 episodes done"."""
+
+
+@runtime_checkable
 class Prepaid(Protocol):
     """A track that pays for model calls while it plans, before its units run, as a search does."""
 

@@ -46,10 +46,10 @@ log = logging.getLogger(__name__)
 
 
 class Rerun(Printed):
-    records: list[dict[str, Any]]
     same: bool
-    """Whether they equal the stored ones, apart from where they ran and how long they took."""
+    """Whether the records equal the stored ones, apart from where and how long they ran."""
     differing_fields: list[str]
+    records: list[dict[str, Any]]
     traceback: str | None
     notes: list[str]
     """How this machine's code and packages differ from the run's."""
@@ -57,6 +57,14 @@ class Rerun(Printed):
     _stored_count: int = PrivateAttr()
 
     def _parts(self) -> Iterator[RenderableType]:
+        if self.same:
+            yield line("The same as in the run.", "bold")
+        elif len(self.records) != self._stored_count:
+            yield line(
+                f"Not the same: the run had {self._stored_count:,} of these records.", "bold"
+            )
+        else:
+            yield line(f"Not the same as in the run: {', '.join(self.differing_fields)}.", "bold")
         for record in self.records[:_MOST_RECORDS]:
             yield line(shortened(json.dumps(record, ensure_ascii=False), _WIDEST_RECORD))
         if (more := len(self.records) - _MOST_RECORDS) > 0:
@@ -66,14 +74,6 @@ class Rerun(Printed):
                 f"\n{(as_traceback(self.traceback) if self._died else None) or self.traceback}"
             )
         yield from spend_parts(self.spend, {})
-        if self.same:
-            yield line("The same as in the run.", "bold")
-        elif len(self.records) != self._stored_count:
-            yield line(
-                f"Not the same: the run had {self._stored_count:,} of these records.", "bold"
-            )
-        else:
-            yield line(f"Not the same as in the run: {', '.join(self.differing_fields)}.", "bold")
 
     @property
     def _died(self) -> bool:

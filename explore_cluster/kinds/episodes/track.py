@@ -9,6 +9,7 @@ from typing import cast
 
 from pydantic import BaseModel, ValidationError
 
+from explore_cluster.base.text import count
 from explore_cluster.fleet.protocol.program import Program
 from explore_cluster.fleet.protocol.units import PlanOptions, Result, Unit
 from explore_cluster.kinds.episodes.experiment import EpisodesExperiment
@@ -95,6 +96,10 @@ class EpisodesTrack:
     def figures(self) -> dict[str, float]:
         state = self._state
         return {"successes": state.successes, "episodes": state.scored, "errors": len(state.failed)}
+
+    def tally(self) -> str:
+        done = self._state.reached - len(self._state.owed) - len(self._again)
+        return f"{done:,} of {count(self._experiment.size, 'episode')} done"
 
     def plan(self, epoch: int, seconds: float, pending: Sequence[Plan]) -> Plan | Stop | None:
         if self._bad_setup:

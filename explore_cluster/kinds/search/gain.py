@@ -58,6 +58,7 @@ def measure(
     few_attempts, backed = len(samples) < _ENOUGH_TO_AGREE, led or gain.mean <= 0
     few = few_attempts or 1 < len(differences) < _ENOUGH_TO_AGREE
     if not _agree(samples):
+        # Not clipped: a scorer declares no range, and the scores seen so far do not bound it.
         gain.low, gain.high, gain.p_value = t_test(samples, LEVEL)
     elif not few or (backed and not (few_attempts and is_noisy())):
         gain.low, gain.high, gain.p_value = gain.mean, gain.mean, 0.0 if gain.mean else 1.0

@@ -16,6 +16,7 @@ from explore_cluster.runs.tracks import (
     Plan,
     Reopening,
     RunFailure,
+    Sized,
     Stop,
     Track,
 )
@@ -189,6 +190,7 @@ class TrackDriver:
             minutes_left=self.seconds_left / 60,
             figures=self.track.figures(),
             stop_reason=self.stop.reason if self.stop and self.finished else None,
+            tally=self.track.tally() if isinstance(self.track, Sized) else "",
         )
 
     @property

@@ -185,6 +185,7 @@ def test_a_node_leaves_when_it_has_been_idle_but_not_while_it_has_work(lab, insp
     inspect([{"sleep": 1}] * 4)
     running = lab.start_run()
     running.wait_to_say("no node can run")
+    running.wait_to_say("no node is ready")
 
     node = start_node(lab, "brief", "--exit-when-idle", 3)
 

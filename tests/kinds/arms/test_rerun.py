@@ -43,7 +43,7 @@ def test_a_crash_a_hang_and_an_error_come_with_their_items_and_happen_again(hunt
         again = hunted.cli(
             "rerun", hunted.folder / "run", first["origin"]["id"], "--json", folder="/"
         )
-        assert again.json["same"]
+        assert next(iter(again.json.items())) == ("same", True)
         assert again.json["records"][0]["origin"] == first["origin"]
         assert first["item_id"] == "fine" or "scripted.py" in again.json["traceback"]
     assert snapshot(hunted) == stored
@@ -85,7 +85,7 @@ def test_a_debugger_stops_the_clock_and_changed_code_is_noted(hunted):
     )
 
     assert "'HANGS'" in done.stdout
-    assert "Not the same as in the run: execution_status." in done.stdout
+    assert 'Not the same as in the run: execution_status.\n{"' in done.stdout
     assert "the code has changed since the run: scripted.py" in done.stderr
 
 

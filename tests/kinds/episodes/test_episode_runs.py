@@ -48,7 +48,9 @@ def slide(fleet, tmp_path):
 def test_the_expert_succeeds_through_a_local_cluster_and_a_node_with_no_gl_says_so(lab):
     lab.write("episodes.toml", EXPERT)
     words = "episodes", "episodes.toml", "--run-dir", "run", "--local-slots", 1, "--json"
-    result = lab.cli(*words, environment={"MUJOCO_GL": "disable"}).json
+    run = lab.cli(*words, environment={"MUJOCO_GL": "disable"})
+    result = run.json
+    assert "0 of 2 episodes done" in run.stderr
     assert (result["status"], result["spend"]["scripted_calls"]) == ("passed", 4)
     assert [each["task"] for each in result["episodes"]] == ["pick-place-v3", "drawer-open-v3"]
     for each in result["episodes"]:
