@@ -2,24 +2,21 @@
 
 import importlib
 import os
-import pkgutil
 import platform
 import subprocess
 import sys
 from pathlib import Path
 
-modules = pkgutil.iter_modules([str(Path(__file__).parent)])
-found = {
-    m.name: importlib.import_module(f"{__package__}.{m.name}") for m in modules if m.name[0] != "_"
-}
-benchmarks = {name: module for name, module in found.items() if hasattr(module, "main")}
+# Only the one that runs is imported, as a child's peak memory starts at that of its parent.
+files = sorted(Path(__file__).parent.glob("[!_]*.py"))
+benchmarks = [file.stem for file in files if "\ndef main(" in file.read_text()]
 if unknown := set(sys.argv[1:]) - set(benchmarks):
     sys.exit(f"there is no benchmark {min(unknown)}; choose from: {', '.join(benchmarks)}")
-if len(names := sys.argv[1:] or list(benchmarks)) > 1:
-    # Each in a new process, as a child's peak memory starts at that of its parent.
+if len(names := sys.argv[1:] or benchmarks) > 1:
     sys.exit(any(subprocess.call([sys.executable, "-m", __package__, name]) for name in names))
 (name,) = names
-print(f"\n{name}: {benchmarks[name].__doc__.splitlines()[0]}")
+module = importlib.import_module(f"{__package__}.{name}")
+print(f"\n{name}: {module.__doc__.splitlines()[0]}")
 print(f"  ({os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()})")
 sys.stdout.flush()
-benchmarks[name].main()
+module.main()
