@@ -16,7 +16,7 @@ from collections import deque
 import hiredis
 from pydantic_core import from_json, to_json
 
-from explore_cluster.fleet.node.supervisor import beat_interval, keepalives_between_beats
+from explore_cluster.fleet.node.heartbeat import beat_interval, keepalives_between_beats
 from explore_cluster.fleet.protocol.units import Grant
 from explore_cluster.fleet.store.celery_app import RUN_TASK, inbox_key
 from explore_cluster.fleet.store.connection import PROTOCOL
@@ -186,7 +186,7 @@ class SimulatedNode:
         self._simulation.restarts += restarts
         if restarts or programs != self._programs:
             self._accept(programs, consuming=not restarts)
-        elif reply["busy"] == SLOTS:
+        elif not reply["stalled"]:
             self._keepalives_left = keepalives_between_beats(*fleet)
         self._pause = beat_interval(*fleet)
         self._simulation.after(self._pause, self._beat)

@@ -12,13 +12,18 @@ import threading
 import time
 
 import platformdirs
-from pydantic import BaseModel
 
 from explore_cluster.base.child import Child, module_command
 from explore_cluster.base.errors import InputError
 from explore_cluster.base.locks import is_locked, take_lock
 from explore_cluster.base.logs import log_to_stderr
 from explore_cluster.fleet.node.admission import Admission
+from explore_cluster.fleet.node.heartbeat import (
+    Conflict,
+    HeartbeatReply,
+    HeartbeatSender,
+    beat_interval,
+)
 from explore_cluster.fleet.node.provisions import NodeTerms
 from explore_cluster.fleet.node.server_pool import GpuNews, ServerPool
 from explore_cluster.fleet.protocol.lease_board import LeaseBoard
@@ -33,44 +38,13 @@ from explore_cluster.fleet.store.probes import Probe, check_rights
 from explore_cluster.fleet.store.survey import FULL_REASON, NodeSpec
 from explore_cluster.version import VERSION
 
-_BEAT_SECONDS = 0.25
 _EAGER_BEAT_SECONDS = 0.04
-# In a fleet that would send more than this, each node beats less often, down to 5 times a lease.
-# In a larger one still, a node whose slots are all busy makes up to 4 of those mere keepalives.
-_FLEET_BEATS_A_SECOND = 200
 # A Celery worker that has not consumed for this long, while Redis answers, is started afresh.
 # Each restart doubles the wait, so that Celery can start even on a very slow machine.
 _START_PATIENCE_SECONDS, _LONGEST_PATIENCE_SECONDS = 20, 640
 _RESTART_PAUSE_SECONDS = 2
 
 log = logging.getLogger("explore_cluster.node")
-
-
-class _Conflict(BaseModel):
-    node: str
-    host: str
-    pid: int
-    key: str | None = None
-
-
-class _Heartbeat(ScriptReply):
-    conflict: _Conflict | None = None
-    quarantined: dict[str, str] = {}
-    programs: dict[str, str] = {}
-    worth_preparing: dict[str, bool] = {}
-    granted_gpus: dict[str, bool] = {}
-    gpus_wanted: bool = False
-    renewed_units: dict[str, str] = {}
-    kept_alive: bool = False
-    busy: int = 0
-    worked: int = 0
-    """When a grant of the node last began or ended. Only one that exits when idle is told."""
-    fleet_size: int = 1
-    drained: bool = False
-    stalled: bool = False
-    full: bool = False
-    """Redis is out of memory, which is why the node's Celery has taken no task yet."""
-    longest_lease: int = 0
 
 
 def run_node(
@@ -104,15 +78,6 @@ def run_node(
                 sidecar.start(sidecar_channel)
                 workspace = dataclasses.replace(workspace, sidecar_channel=sidecar_channel)
             _Supervisor(terms, workspace, store, sidecar).run()
-
-
-def beat_interval(fleet_size: int, lease: float) -> float:
-    return max(_BEAT_SECONDS, min(fleet_size / _FLEET_BEATS_A_SECOND, lease / 5))
-
-
-def keepalives_between_beats(fleet_size: int, lease: float) -> int:
-    spacing = min(fleet_size / _FLEET_BEATS_A_SECOND, lease)
-    return max(0, round(spacing / beat_interval(fleet_size, lease)) - 1)
 
 
 def _open_workspace(settings: NodeSettings, address: Address) -> Workspace:
@@ -154,15 +119,14 @@ class _Supervisor:
         )
         self._board = LeaseBoard.create(workspace.lease_board, settings.slots)
         self._signals = 0
-        self._last = _Heartbeat(drained=(workspace.root / "drained").exists())
+        self._last = HeartbeatReply(drained=(workspace.root / "drained").exists())
         self._celery: Child | None = None
         self._celery_started, self._patience = -float("inf"), _START_PATIENCE_SECONDS
         self._probe: Probe | None = None
         self._consuming = False
         self._outage = False
         self._conflict_since: float | None = None
-        self._told: tuple[NodeSpec, dict[str, str]] | None = None
-        self._keepalives_left = 0
+        self._heartbeats = HeartbeatSender(store)
 
     def run(self) -> None:
         for number in (signal.SIGTERM, signal.SIGINT):
@@ -232,7 +196,7 @@ class _Supervisor:
         limit = self._settings.exit_when_idle
         return bool(limit and not self._last.busy and time.monotonic() - self._idle_since > limit)
 
-    def _beat(self, leaving: bool) -> _Heartbeat:
+    def _beat(self, leaving: bool) -> HeartbeatReply:
         settings, preparing = self._settings, self._admission.preparing
         verdicts = self._admission.verdicts
         channel = self._workspace.sidecar_channel
@@ -273,7 +237,7 @@ class _Supervisor:
             }
             for p in proofs.values()
         ]
-        reply = self._send(spec, confirmed, renewals)
+        reply = self._heartbeats.send(spec, confirmed, renewals, self._last)
         for slot, proof in proofs.items():
             renewed = reply.renewed_units.get(proof.unit) == proof.token
             self._board.answer(slot, proof._replace(renewed=renewed))
@@ -281,29 +245,7 @@ class _Supervisor:
             self._servers.gpu_news = GpuNews(spec.lent_gpus, reply.granted_gpus, reply.gpus_wanted)
         return reply
 
-    def _send(self, spec: NodeSpec, confirmed: dict[str, str], renewals: object) -> _Heartbeat:
-        longest_lease = max(spec.lease, self._last.longest_lease)
-        usual = {"node": spec.name, "renewals": renewals, "longest_lease": longest_lease}
-        if self._keepalives_left and self._told == (spec, confirmed):
-            self._keepalives_left -= 1
-            reply = self._store.call("keepalive", _Heartbeat, **usual, incarnation=spec.incarnation)
-            if reply.kept_alive:
-                return self._last.model_copy(update={"renewed_units": reply.renewed_units})
-        self._keepalives_left = 0
-        reply = self._store.call(
-            "heartbeat",
-            _Heartbeat,
-            spec.model_dump_json().encode(),
-            **usual,
-            drained=self._last.drained or None,
-            confirmed=confirmed,
-        )
-        if reply.busy == spec.slots and not spec.gpus:  # Servers take turns on GPUs by each reply.
-            self._told = spec, confirmed
-            self._keepalives_left = keepalives_between_beats(reply.fleet_size, self._store.lease)
-        return reply
-
-    def _yield_to(self, conflict: _Conflict) -> None:
+    def _yield_to(self, conflict: Conflict) -> None:
         """Wait one lease, in case the rival is dead and only its heartbeat is still fresh."""
         self._conflict_since = self._conflict_since or time.monotonic()
         if time.monotonic() - self._conflict_since > self._store.lease * 1.5:
@@ -330,7 +272,7 @@ class _Supervisor:
                 "ready", extra={"slots": self._settings.slots, "queues": self._settings.queues}
             )
 
-    def _keep_celery_alive(self, reply: _Heartbeat) -> None:
+    def _keep_celery_alive(self, reply: HeartbeatReply) -> None:
         if reply.full and self._celery:  # No probe can reach it until Redis has memory again.
             self._celery_started = time.monotonic()
         age = time.monotonic() - self._celery_started

@@ -1,7 +1,7 @@
 """The Celery application, and the sending of its tasks. docs/architecture.md has the reasons."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Any
 
 from celery import Celery
@@ -15,6 +15,8 @@ RUN_TASK = "explore_cluster.run"
 PROBE_TASK = "explore_cluster.probe"
 SLOT_PROBE_TASK = "explore_cluster.slot_probe"
 _KEY_PREFIX = "xc:celery:"
+# On a busy server a round trip takes tens of milliseconds, and a fleet may wait for these tasks.
+_TASKS_A_ROUND_TRIP = 100
 
 log = logging.getLogger(__name__)
 
@@ -63,39 +65,43 @@ class TaskSender:
         self._app = make_app(address)
         self._producer: Any = None
 
-    def send_grants(self, grants: Iterable[Grant]) -> None:
-        for grant in grants:
-            # Flower's list cuts this short, so the item comes first and the run's long id last.
-            label = sorted(grant.plan_label.items(), key=lambda pair: (pair[0] == "run", pair[0]))
-            shown = repr({"item": grant.label} | dict(label))
-            if not self._send(RUN_TASK, grant.node, [grant.unit, grant.token], shown):
-                return
+    def send_grants(self, grants: Sequence[Grant]) -> None:
+        self._send(RUN_TASK, [(g.node, [g.unit, g.token], _shown(g)) for g in grants])
 
     def send_probe(self, node: str, nonce: str, *, to_slot: bool) -> None:
-        self._send(SLOT_PROBE_TASK if to_slot else PROBE_TASK, node, [nonce], "{}")
+        self._send(SLOT_PROBE_TASK if to_slot else PROBE_TASK, [(node, [nonce], "{}")])
 
     def close(self) -> None:
         if self._producer is not None:
             self._producer.connection.collect()
             self._producer = None
 
-    def _send(self, task: str, node: str, arguments: list[str], shown: str) -> bool:
+    def _send(self, task: str, messages: Sequence[tuple[str, list[str], str]]) -> None:
+        """Each message is a node, the task's arguments, and what monitors show of them."""
+        if not messages:
+            return
         try:
             if self._producer is None:
                 connection = self._app.connection_for_write()
                 self._producer = self._app.amqp.Producer(connection, auto_declare=False)
-            self._app.send_task(
-                task,
-                arguments,
-                argsrepr="()",
-                kwargsrepr=shown,
-                queue=queue_name(node),
-                declare=[],
-                producer=self._producer,
-                ignore_result=True,
-            )
+            with self._producer.batch(_TASKS_A_ROUND_TRIP):
+                for node, arguments, shown in messages:
+                    self._app.send_task(
+                        task,
+                        arguments,
+                        argsrepr="()",
+                        kwargsrepr=shown,
+                        queue=queue_name(node),
+                        declare=[],
+                        producer=self._producer,
+                        ignore_result=True,
+                    )
         except (KombuError, RedisError, OSError) as error:
-            log.debug("could not send a task to %s: %s", node, error)
+            log.debug("could not send %d tasks: %s", len(messages), error)
             self.close()
-            return False
-        return True
+
+
+def _shown(grant: Grant) -> str:
+    """Flower's list cuts this short, so the item comes first and the run's long id last."""
+    label = sorted(grant.plan_label.items(), key=lambda pair: (pair[0] == "run", pair[0]))
+    return repr({"item": grant.label} | dict(label))

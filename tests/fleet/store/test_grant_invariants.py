@@ -148,7 +148,6 @@ class FleetMachine:
             self.seen["refused a keepalive"] += 1
         else:
             assert renewed == due
-            assert survey_fleet(self.scripts.store).nodes[node].busy == NODES[node]["slots"]
             self.seen["kept alive"] += 1
 
     def heartbeat(self, node, **fields):

@@ -184,7 +184,7 @@ def test_a_chain_takes_no_further_key_that_is_owned_or_held(scripts, key):
     assert claim_chain(scripts, first)[1] == [1, 2]
 
 
-def test_a_keepalive_renews_for_a_full_node_and_leaves_any_other_to_a_heartbeat(scripts, server):
+def test_a_keepalive_renews_unless_the_node_needs_a_whole_heartbeat(scripts, server):
     scripts.heartbeat("node", slots=2)
     grants = scripts.submit("one", {0: [], 1: []}).grants
     scripts.begin(grants[0])
@@ -195,7 +195,43 @@ def test_a_keepalive_renews_for_a_full_node_and_leaves_any_other_to_a_heartbeat(
     server.client.hset("xc:grants:node", grants[1].unit, 1)  # Its task must be sent again.
     assert scripts.keepalive("node", [proof]) is None
     scripts.commit(grants[1])
+    assert scripts.keepalive("node", [proof]) == {proof["unit"]: proof["token"]}
+    scripts.heartbeat("node", slots=2, leaving=True)
     assert scripts.keepalive("node", [proof]) is None
+
+
+def test_a_task_is_sent_again_only_once_the_nodes_queue_is_empty(scripts, server):
+    scripts.heartbeat("node", slots=2, inbox="inbox")
+    late, _ = scripts.submit("one", {0: [], 1: []}).grants
+    server.client.hset("xc:grants:node", late.unit, 1)
+    server.client.lpush("inbox", "a task")
+
+    assert scripts.keepalive("node", []) == {}
+    assert scripts.heartbeat("node", slots=2, inbox="inbox").grants == []
+    server.client.delete("inbox")
+    assert late in scripts.heartbeat("node", slots=2, inbox="inbox").grants
+
+
+def test_units_that_each_avoid_a_node_cost_nothing_while_they_wait_and_start_in_order(
+    scripts, server
+):
+    nodes = [f"n{number}" for number in range(100)]
+    for node in nodes:
+        scripts.heartbeat(node)
+    grants = scripts.submit("one", {n: [] for n in range(100)}, max_attempts=2).grants
+    for grant in grants:
+        scripts.heartbeat(grant.node, leaving=True)
+        scripts.commit(grant, fails=True)
+
+    before = server.client.info("stats")["total_commands_processed"]
+    assert scripts.call("dispatch").grants == []
+    assert server.client.info("stats")["total_commands_processed"] - before < 30
+
+    scripts.call("flag_run", run="one", flag="paused", on=True)
+    scripts.heartbeat("fresh", slots=100)
+    again = scripts.call("flag_run", run="one", flag="paused").grants
+    again += scripts.call("dispatch").grants
+    assert [grant.unit for grant in again] == [grant.unit for grant in grants]
 
 
 def test_a_grant_costs_the_same_with_many_plans_and_beside_a_paused_run(scripts, server):

@@ -13,7 +13,7 @@ local function oldest_rival_age(subqueue, keys, skip)
   local oldest = tonumber(ready[2]) or math.huge
   for _, key in ipairs(keys) do
     for _, id in ipairs(call("SMEMBERS", "xc:waiters:" .. key)) do
-      local blocked = call("ZRANGE", "xc:blocked:" .. id .. " " .. key, 0, 0, "WITHSCORES")
+      local blocked = call("ZRANGE", blocked_key(id, key), 0, 0, "WITHSCORES")
       oldest = math.min(oldest, tonumber(blocked[2]) or oldest)
     end
   end
@@ -112,7 +112,7 @@ end
 local function lengthen_chain(subqueue, unit, wanted)
   local held, busiest, most = {}, nil, 1
   for _, key in ipairs(unit.keys) do
-    local waiting = call("ZCARD", blocked_key(subqueue, key))
+    local waiting = call("ZCARD", blocked_key(subqueue.id, key))
     held[key] = true
     if waiting > most then
       busiest, most = key, waiting
@@ -120,7 +120,7 @@ local function lengthen_chain(subqueue, unit, wanted)
   end
   local members, keys = unit.batch_members or {}, {}
   for _ = 1, busiest and math.min(wanted - 1 - #members / 2, MOST_CHAIN_STEPS) or 0 do
-    local oldest = call("ZRANGE", blocked_key(subqueue, busiest), 0, 0)[1]
+    local oldest = call("ZRANGE", blocked_key(subqueue.id, busiest), 0, 0)[1]
     local group = oldest and load_group(subqueue.plan.id, oldest)
     if not (group and may_chain(subqueue, group, held)) then
       break

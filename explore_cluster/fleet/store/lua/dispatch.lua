@@ -65,30 +65,42 @@ local function next_for(node, stay)
   return found
 end
 
+local function fairest_offered()
+  local best
+  for subqueue in pairs(offered) do
+    if not head(subqueue)[1] then
+      return subqueue -- to be dropped
+    elseif not best or precedes(subqueue, best) then
+      best = subqueue
+    end
+  end
+  return best
+end
+
 -- The fairest offered subqueue that an idle node can take, and that node. Whatever was not offered
 -- in this call could not start on an idle node before it, and so cannot now.
 local function next_offered()
-  while true do
-    local best
-    for subqueue in pairs(offered) do
-      local plan = subqueue.plan
-      local may_start = is_open(plan) and is_past_stagger(plan) and not is_at_limit(plan)
-      if not (may_start and head(subqueue)[1]) then
-        offered[subqueue] = nil
-      elseif not best or precedes(subqueue, best) then
-        best = subqueue
+  local all_busy = {} -- queues that have no idle node
+  for best in fairest_offered do
+    local plan, behind = best.plan, best.behind
+    local may_start = is_open(plan) and is_past_stagger(plan) and not is_at_limit(plan)
+    local node = may_start and head(best)[1] and not all_busy[best.queue] and idlest_node(best)
+    if not node then
+      offered[best] = nil
+      if all_busy[best.queue] == nil and (behind or next(offered)) then
+        save_idle_nodes()
+        all_busy[best.queue] = call("EXISTS", "xc:idle:" .. best.queue, "xc:idle:*") == 0
       end
     end
-    local node = best and idlest_node(best)
-    if node or not best then
+    while behind and all_busy[behind.queue] do
+      behind = behind.behind
+    end
+    best.behind = nil
+    if behind then
+      offered[behind] = true
+    end
+    if node then
       return best, node
-    end
-    offered[best] = nil
-    -- One look at the idle nodes of a queue serves for all its subqueues, if there are none.
-    if next(offered) and call("EXISTS", "xc:idle:" .. best.queue, "xc:idle:*") == 0 then
-      for subqueue in pairs(offered) do
-        offered[subqueue] = subqueue.queue ~= best.queue or nil
-      end
     end
   end
 end

@@ -194,9 +194,9 @@ local function halt(plan, unit, reason, trace)
 end
 
 local function expire(plan, unit)
+  local node = load_node(unit.node)
   end_grant(plan, unit, unit.claimant ~= nil)
   if not unit.claimant then
-    local node = load_node(unit.node)
     local after_full = number(fleet.found_full) + node.spec.lease
     local undisturbed_since = math.max(number(fleet.quiet_until), after_full)
     if not is_heard(node) then
@@ -213,7 +213,7 @@ local function expire(plan, unit)
   if unit.losses >= LOSSES_BEFORE_HALT then
     halt(plan, unit, "its lease was lost " .. unit.losses .. " times")
   else
-    requeue(plan, unit, true)
+    requeue(plan, unit, is_heard(node))
   end
 end
 

@@ -120,21 +120,24 @@ local function renew_leases(node, grants)
   end
 end
 
-local function is_overdue(sent)
-  return now - (tonumber(sent) or now) >= RESEND_AFTER
+-- The grants whose tasks seem lost. While the node's queue has tasks, its Celery is only behind,
+-- and copies would put it further behind: in a busy fleet, until leases ran out.
+local function lost_tasks(node, grants)
+  local lost = {}
+  for id, sent in pairs(grants) do
+    lost[#lost + 1] = now - (tonumber(sent) or now) >= RESEND_AFTER and id or nil
+  end
+  return lost[1] and not is_quiet() and call("EXISTS", node.spec.inbox) == 0 and lost or {}
 end
 
 local function resend_unbegun(node, grants)
-  local has_resent = false
-  for id, sent in pairs(grants) do
-    if is_overdue(sent) and not is_quiet() then
-      if call("HEXISTS", "xc:grants:" .. node.name, id) == 1 then -- unless it has just expired
-        send(load_unit(id))
-        has_resent = true
-      end
+  local lost = lost_tasks(node, grants)
+  for _, id in ipairs(lost) do
+    if call("HEXISTS", "xc:grants:" .. node.name, id) == 1 then -- unless it has just expired
+      send(load_unit(id))
     end
   end
-  if has_resent then
+  if lost[1] then
     note_if_full()
   end
 end
@@ -236,24 +239,20 @@ function ops.heartbeat()
   reply.drained, reply.stalled = node.drained ~= nil, node.stalled ~= nil
 end
 
--- The part of a heartbeat that a node with every slot at work needs, at half the cost. For any
--- other node it does nothing, and the node then sends a whole heartbeat.
+-- The part of a heartbeat that keeps a working node and its leases alive, at half the cost. If the
+-- node needs more than that, it does nothing, and the node then sends a whole heartbeat.
 function ops.keepalive()
   local node = load_node(args.node)
   if not (node and node.spec.incarnation == args.incarnation and is_working(node)) then
     return
   end
   local grants = as_table(call("HGETALL", "xc:grants:" .. node.name))
-  for _, sent in pairs(grants) do
-    if is_overdue(sent) then
-      return
-    end
+  if lost_tasks(node, grants)[1] then
+    return
   end
-  if free_slots(node) == 0 then
-    set(node, "heard", now)
-    renew_leases(node, grants)
-    reply.kept_alive = true
-  end
+  set(node, "heard", now)
+  renew_leases(node, grants)
+  reply.kept_alive, reply.busy, reply.worked = true, node.busy, number(node.worked)
 end
 
 -- The node has stopped all its work.

@@ -123,10 +123,17 @@ local function search_runs(node, wanted)
   return found
 end
 
+-- A share has a subqueue for each node that a unit must avoid, which can be thousands. So only its
+-- oldest is offered, and each offers the one `behind` it once its own turn has come.
 local function offer_share(run, share)
   save_turns()
-  for _, id in ipairs(call("ZRANGE", active_key(run, share), 0, -1)) do
-    offered[load_subqueue(id)] = true
+  local behind
+  for _, id in ipairs(call("ZREVRANGE", active_key(run, share), 0, -1)) do
+    local subqueue = load_subqueue(id)
+    subqueue.behind, behind = behind, subqueue
+  end
+  if behind then
+    offered[behind] = true
   end
 end
 

@@ -32,13 +32,13 @@ local function make_unready(subqueue, group_id)
   subqueue.head, changed_subqueues[subqueue] = nil, true
 end
 
-local function blocked_key(subqueue, key)
-  return "xc:blocked:" .. subqueue.id .. " " .. key
+local function blocked_key(subqueue_id, key)
+  return "xc:blocked:" .. subqueue_id .. " " .. key
 end
 
 -- Removes the oldest group that is blocked on the key, and returns it as { id, age }.
 local function pop_blocked(subqueue, key)
-  local blocked = blocked_key(subqueue, key)
+  local blocked = blocked_key(subqueue.id, key)
   local oldest = call("ZPOPMIN", blocked)
   if call("EXISTS", blocked) == 0 then
     call("SREM", "xc:waiters:" .. key, subqueue.id)
@@ -64,7 +64,7 @@ end
 
 local function block(subqueue, group, key)
   make_unready(subqueue, group.id)
-  call("ZADD", blocked_key(subqueue, key), group.age, group.id)
+  call("ZADD", blocked_key(subqueue.id, key), group.age, group.id)
   call("SADD", "xc:waiters:" .. key, subqueue.id)
   group.blocker = key
   save_group(subqueue.plan, group)
@@ -190,7 +190,7 @@ local function discard_waiting(plan)
     local group = load_group(plan.id, id)
     make_unready(load_subqueue(group.subqueue), id)
     if group.blocker then
-      call("UNLINK", "xc:blocked:" .. group.subqueue .. " " .. group.blocker)
+      call("UNLINK", blocked_key(group.subqueue, group.blocker))
       call("SREM", "xc:waiters:" .. group.blocker, group.subqueue)
     end
     call("UNLINK", "xc:group:" .. id)
