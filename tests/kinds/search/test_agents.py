@@ -81,6 +81,13 @@ def test_an_agent_past_its_limit_has_an_invalid_proposal(shop, provider):
     assert result.outcomes[1].reason == "the program passed max_calls_per_proposal = 2"
 
 
+def test_an_agents_call_that_could_pass_its_cost_limit_is_never_made(shop, provider):
+    result = agent_search(shop, provider, 1, {"max_cost_usd_per_proposal": 1e-6}, iterations=1)
+
+    assert "max_cost_usd_per_proposal" in result.outcomes[1].reason
+    assert provider.billed_calls == 0
+
+
 def test_an_outage_or_a_cap_that_the_agent_swallows_uses_no_iteration(shop, provider):
     provider.faults.append("500")
 

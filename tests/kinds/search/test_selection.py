@@ -41,6 +41,17 @@ def test_migration_passes_an_islands_best_to_the_next_island_only():
     assert [archive.elites(island)[0].iteration for island in range(3)] == [1, 1, 0]
 
 
+@pytest.mark.parametrize(("rate", "passed"), [(0, []), (0.1, [4]), (0.5, [4, 3])])
+def test_the_migration_rate_is_the_share_of_elites_that_pass_rounded_up(rate, passed):
+    archive = Archive(experiment_of(DEPTH | {"islands": 2, "migration_rate": rate}).proposer)
+    for n in range(1, 5):
+        archive.add(at_depth(n, n, n), [0])
+
+    archive.migrate()
+
+    assert [each.iteration for each in archive.elites(1)] == passed
+
+
 def test_its_own_features_are_not_constants_or_copies_of_the_score():
     archive = Archive(experiment_of(DIVERSE).proposer)
     for n in range(8):
