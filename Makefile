@@ -16,7 +16,7 @@ TOOLS := $(VENV)/tools
 # Tests mostly wait on real processes, so more of them than cores run at once.
 JOBS ?= 3
 
-.PHONY: help install demo demo-robot test test-fast test-oldest test-diversity test-deploy test-gpu test-slurm test-view test-programs lint format bench soak check-llama check-agents check-openpi reference stored-runs pins
+.PHONY: help install demo demo-robot test test-slow test-fast test-oldest test-diversity test-deploy test-gpu test-slurm test-view test-programs lint format bench soak check-llama check-agents check-openpi reference stored-runs pins
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-12s %s\n", $$1, $$2 }' Makefile
@@ -31,7 +31,10 @@ demo-robot: install $(VENV)/installed-robot ## Explore a simulated robot's scene
 	$(BIN)/explore-cluster demo robot
 
 test: lint install test-programs ## Run the linters, the type checker and the tests
-	$(BIN)/pytest -q -n $(JOBS) --dist worksteal
+	$(BIN)/pytest -q -n $(JOBS) --dist worksteal -m "not slow"
+
+test-slow: $(VENV)/installed-dev install test-programs ## Run the tests that spend long in simulators, Optuna, uv and model SDKs
+	$(BIN)/pytest -q -n 2 --dist worksteal -m slow
 
 test-fast: lint ## Run the linters, and the tests that start no cluster, sandbox or simulator
 	$(BIN)/pytest -q -n 2 --fast

@@ -11,7 +11,12 @@ from explore_cluster import load_run
 from tests.support.lab import items
 from tests.support.waiting import wait_for
 
-TAKE_TERMINAL = "import os, sys; os.login_tty(0); os.execv(sys.executable, sys.argv[1:])"
+TAKE_TERMINAL = """
+import os, signal, sys
+signal.signal(signal.SIGHUP, signal.SIG_DFL)  # in case the tests run under nohup
+os.login_tty(0)
+os.execv(sys.executable, sys.argv[1:])
+"""
 
 
 @pytest.mark.parametrize("options", [[], ["--json"]], ids=["tables", "json"])

@@ -58,6 +58,7 @@ def test_the_search_page_goes_from_a_copied_example_to_its_champion(lab, shell):
     assert (lab.folder / "mine/champion/packing.py").exists()
 
 
+@pytest.mark.slow
 def test_the_episodes_page_picks_and_places(lab, shell):
     lab.write("episodes.toml", pages.blocks("docs/episodes.md", "toml")[0])
 

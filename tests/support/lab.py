@@ -32,6 +32,14 @@ def items(count, **fields):
     return [{"item_id": f"i{n}", "family": f"f{n}"} | fields for n in range(count)]
 
 
+def words_of(process):
+    """A process's command line, which is empty if it has ended since it was listed."""
+    try:
+        return process.cmdline()
+    except psutil.NoSuchProcess:
+        return []
+
+
 class Command:
     """One `explore-cluster` process, in a session of its own."""
 

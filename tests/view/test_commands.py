@@ -5,7 +5,7 @@ import socket
 
 import pytest
 
-from tests.support.lab import items
+from tests.support.lab import items, words_of
 from tests.support.viewing import Reply, url_of
 from tests.support.waiting import wait_for
 
@@ -24,7 +24,7 @@ def test_a_run_with_view_shows_why_it_waits_and_its_viewer_ends_with_it(lab):
 
     run.signal(signal.SIGINT)
     run.finish(130)
-    assert not [p for p in lab.processes() if "explore_cluster.view" in p.cmdline()]
+    assert not [p for p in lab.processes() if "explore_cluster.view" in words_of(p)]
 
 
 @pytest.mark.parametrize(("root", "words"), [(".", "use --host or --port"), ("no", "not a folder")])

@@ -13,7 +13,7 @@ import redis
 from prometheus_client.parser import text_string_to_metric_families
 
 from explore_cluster.fleet.store.address import Address
-from tests.support.lab import Lab, items
+from tests.support.lab import Lab, items, words_of
 from tests.support.operating import Operator, skip_quiet_start
 from tests.support.secured import SecuredServer, make_secrets
 from tests.support.server import free_port
@@ -208,7 +208,7 @@ def test_no_password_reaches_a_log_a_message_a_run_directory_or_a_child(fleet, l
     run = lab.start_run("--redis", fleet.server.url)
     runner = psutil.Process(lab.trace.wait_for_starts()["pid"])
     run.wait_to_say("explore-cluster worker")
-    in_processes = [runner.environ(), *(process.cmdline() for process in fleet.node.family())]
+    in_processes = [runner.environ(), *map(words_of, fleet.node.family())]
     lab.cli("status", "run", "--json")
     unnamed = {"EXPLORE_CLUSTER_REDIS_URL": ""}
     assert "keeps no password" in lab.cli("pause", "run", status=2, environment=unnamed).stderr

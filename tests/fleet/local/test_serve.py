@@ -16,7 +16,7 @@ from explore_cluster.fleet.local.credentials import Credentials
 from explore_cluster.fleet.local.serving import serve
 from explore_cluster.fleet.store.address import Address
 from tests.support.hosts import Network, make_etc, skewed_clock
-from tests.support.lab import items
+from tests.support.lab import items, words_of
 from tests.support.secured import make_secrets
 from tests.support.server import free_port
 from tests.support.waiting import wait_for
@@ -71,7 +71,7 @@ def test_the_url_and_the_data_outlast_the_server_and_the_server_never_outlasts_t
             client.flushall()
         with Address(url).without_login().connect() as guest, pytest.raises(redis.RedisError):
             guest.get("xc:kept")
-        assert urlsplit(url).password not in str([each.cmdline() for each in first.family()])
+        assert urlsplit(url).password not in str([words_of(each) for each in first.family()])
         first.family()[-1].kill()
         first.wait_to_say("starting it again")
         assert wait_for(lambda: answer(client, "GET", "xc:kept"), "a new server") == b"1"

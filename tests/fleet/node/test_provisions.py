@@ -135,6 +135,7 @@ def index(lab):
     return {"UV_FIND_LINKS": str(lab.folder / "wheels"), "UV_OFFLINE": "1", "UV_NO_CONFIG": "1"}
 
 
+@pytest.mark.slow
 def test_a_node_installs_each_runs_own_versions_and_status_says_what_went_wrong(
     lab, inspect, index, tmp_path_factory
 ):

@@ -275,8 +275,12 @@ class FleetMachine:
         confirmed, self.quarantined = {OWNED: token}, None
         self.heartbeat("b", confirmed=confirmed)
 
-    def no_two_units_share_a_key(self):
+    def nothing_is_granted_twice(self):
         running = survey_work(self.scripts.store).running
+        self.no_two_units_share_a_key(running)
+        self.no_slot_device_or_memory_is_granted_twice(running)
+
+    def no_two_units_share_a_key(self, running):
         assert sorted(running) == sorted(grant.unit for grant in self.live.values())
         members = [self.batches.get(grant.token, [grant.unit]) for grant in self.live.values()]
         keys = [{key for unit in units for key in self.keys[unit]} for units in members]
@@ -297,8 +301,8 @@ class FleetMachine:
         assert all(busy[node] <= about["slots"] for node, about in NODES.items())
         assert all(g.node == "b" for g in self.live.values() if OWNED in self.keys[g.unit])
 
-    def no_slot_device_or_memory_is_granted_twice(self):
-        running, fleet = survey_work(self.scripts.store).running, survey_fleet(self.scripts.store)
+    def no_slot_device_or_memory_is_granted_twice(self, running):
+        fleet = survey_fleet(self.scripts.store)
         for name, about in NODES.items():
             slots, memory, by_gpu = 0, 0, Counter()
             for unit in (unit for unit, grant in running.items() if grant.node == name):
@@ -341,8 +345,7 @@ class FleetMachine:
             if not self.is_begun(grant):
                 self.begin(grant)
             self.commit(*next(claim for claim in self.claims if claim[0] is grant))
-            self.no_two_units_share_a_key()
-            self.no_slot_device_or_memory_is_granted_twice()
+            self.nothing_is_granted_twice()
         assert sorted([*self.finished, *self.collected]) == sorted(self.keys)
         self.each_finished_unit_has_the_one_result_that_was_accepted()
         for run in RUNS:
@@ -364,9 +367,8 @@ def test_no_order_of_events_shares_a_key_or_counts_a_unit_twice(server):
 
         for step in range(400):
             machine.step()
-            machine.no_two_units_share_a_key()
+            machine.nothing_is_granted_twice()
             machine.grants_keep_to_slots_and_owners()
-            machine.no_slot_device_or_memory_is_granted_twice()
             if step % 50 == 0:
                 machine.each_finished_unit_has_the_one_result_that_was_accepted()
 

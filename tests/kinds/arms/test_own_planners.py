@@ -12,7 +12,7 @@ from explore_cluster.kinds.arms.definition import ArmsDefinition
 from explore_cluster.reports.verify import verify
 from explore_cluster.runs.storage.directory import RunDirectory
 from tests.support import climbing
-from tests.support.lab import items
+from tests.support.lab import items, words_of
 
 
 def experiment(lab, planner="Climb", *, top=(), **arm):
@@ -41,7 +41,7 @@ def interrupt_at(epoch):
 
 def planner_processes():
     children = psutil.Process().children(recursive=True)
-    return [each for each in children if "planners.host" in " ".join(each.cmdline())]
+    return [each for each in children if "planners.host" in " ".join(words_of(each))]
 
 
 @pytest.mark.parametrize("in_flight", [1, 3])

@@ -59,6 +59,7 @@ def proposed(run_dir):
     return [{n: v for n, v in item.items() if n not in ("item_id", "trial")} for item in items]
 
 
+@pytest.mark.slow
 def test_optuna_proposes_what_it_does_in_a_plain_loop_on_eight_slots(
     file, plain_loop, tmp_path_factory
 ):
@@ -66,6 +67,7 @@ def test_optuna_proposes_what_it_does_in_a_plain_loop_on_eight_slots(
         assert proposed(fleet.run(file).run_dir) == plain_loop
 
 
+@pytest.mark.slow
 def test_optuna_proposes_the_same_on_one_slot_and_after_a_kill(lab, file, plain_loop):
     gate, adapter = lab.write("gate", ""), file.with_name("tuning.py")
     adapter.write_text(adapter.read_text() + GATE.format(gate=str(gate)))

@@ -61,6 +61,7 @@ def run(fleet, tmp_path):
         (ALOHA, {"obs_type": "pixels_agent_pos", "max_episode_steps": 1}, [0], "sway"),
     ],
 )
+@pytest.mark.slow
 def test_a_policy_gets_the_steps_reward_and_success_of_a_plain_loop(run, task, options, seeds, by):
     result = run(**experiment_of(task, options, seeds, by))
 

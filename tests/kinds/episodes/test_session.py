@@ -10,6 +10,7 @@ from tests.support.playing import PICK_AND_PLACE, kinds
 UP = "move_by([0, 0, 0.02])"
 
 
+@pytest.mark.slow
 def test_analytic_skills_pick_and_place_in_nine_of_ten_seeds(stage):
     options = {"rung": "R2"}
     summaries = [

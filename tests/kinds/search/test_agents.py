@@ -114,6 +114,7 @@ def test_a_model_proposers_prompt_is_saved_and_sealed(shop, lab):
     assert "transcript.jsonl" in lab.cli("verify", "run", status=1).stderr
 
 
+@pytest.mark.slow
 def test_the_agent_example_finds_a_gain_on_its_stand_in_and_shows_the_transcripts(shop, lab):
     (shop.folder / "judge.py").unlink()
     (shop.folder / "seed/main.py").unlink()
@@ -135,6 +136,7 @@ def test_the_agent_example_finds_a_gain_on_its_stand_in_and_shows_the_transcript
     assert "How candidate-0002 was proposed" in (shop.folder / "run/report.html").read_text()
 
 
+@pytest.mark.slow
 def test_the_how_to_evolves_a_c_program(shop):
     page = "docs/how-to/evolve-c.md"
     for name, language in (("seed/main.c", "c"), ("judge.py", "python")):

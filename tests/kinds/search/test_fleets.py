@@ -4,6 +4,8 @@ import json
 import shlex
 import signal
 
+import pytest
+
 from explore_cluster import load_run
 from tests.support.searching import Workshop
 from tests.support.waiting import wait_for
@@ -48,6 +50,7 @@ def test_killing_a_scorer_node_changes_no_score(lab):
     ]
 
 
+@pytest.mark.slow
 def test_the_packing_demo_improves_its_seed_and_scores_the_champion_afresh(lab):
     small = ["--set", "iterations=4", "--set", "finalists=1", "--set", "final_attempts=1"]
 

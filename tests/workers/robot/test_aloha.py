@@ -21,6 +21,7 @@ def stage(aloha, tmp_path):
     return Stage(aloha, limiter_in(tmp_path))
 
 
+@pytest.mark.slow
 def test_a_program_passes_the_cube_from_the_right_arm_to_the_left(stage):
     recording = stage.play(HANDOVER, task="transfer-cube", seed=4, options={"max_frames": 0})
 

@@ -7,6 +7,7 @@ import psutil
 import pytest
 
 from explore_workers.robot.physical.operating import order
+from tests.support.lab import words_of
 from tests.support.robots import BY_FUNCTIONS, is_hold, told, write_profile, write_waving
 from tests.support.waiting import wait_for
 from tests.support.waving import NAME
@@ -51,7 +52,7 @@ def arm_and_wave(lab):
 
 def process_of(node, module):
     """The process that runs a module, and not its keeper."""
-    return next(p for p in node.family() if p.cmdline()[2:4] == ["-m", module])
+    return next(p for p in node.family() if words_of(p)[2:4] == ["-m", module])
 
 
 def assert_held(lab):

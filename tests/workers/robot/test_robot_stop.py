@@ -21,6 +21,7 @@ from explore_workers.robot.control import Control
 from explore_workers.robot.errors import RobotFault
 from explore_workers.robot.physical.operating import order, stop_robot
 from explore_workers.robot.physical.sidecar import RobotSidecar
+from tests.support.lab import words_of
 from tests.support.robots import BY_FUNCTIONS, is_hold, shipped_fields, told, write_profile
 from tests.support.waiting import wait_for
 
@@ -48,7 +49,7 @@ class Arm:
 
     @property
     def server(self):
-        words = ((process, process.cmdline()) for process in live_children())
+        words = ((process, words_of(process)) for process in live_children())
         return next(p for p, w in words if w[2:3] == ["-m"] and str(self.profile) in w)
 
     def swing(self):
@@ -96,10 +97,7 @@ def shipped_arm_without_workspace():
 
 
 def live_children():
-    for process in psutil.Process().children(recursive=True):
-        with contextlib.suppress(psutil.Error):
-            if process.cmdline():
-                yield process
+    return filter(words_of, psutil.Process().children(recursive=True))
 
 
 @pytest.fixture

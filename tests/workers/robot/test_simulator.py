@@ -40,6 +40,7 @@ def begin(control, task="pick-place-v3", seed=0, privileges=("expert",)):
     return control.claim_outcome()
 
 
+@pytest.mark.slow
 def test_the_expert_solves_each_mt10_task_with_no_rejection(control, robot):
     unsolved = []
     for task in MT10:

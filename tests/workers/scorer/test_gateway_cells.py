@@ -57,6 +57,7 @@ def swallowing(tmp_path, provider):
 
 
 @pytest.mark.parametrize("mode", MODES)
+@pytest.mark.slow
 def test_the_stock_packages_run_tool_loops_plain_and_streamed(
     tmp_path, provider, monkeypatch, mode
 ):

@@ -26,6 +26,7 @@ def explore(folder, url, **options):
     return run_arms(fields, folder / "run", redis_url=url)
 
 
+@pytest.mark.slow
 def test_the_example_returns_to_snapshots_repeats_itself_and_reports_frames(tmp_path, robot_fleet):
     file = copy_example("robot", tmp_path)
     small = file.read_text().replace("replicates = 5", "replicates = 1")
