@@ -89,7 +89,7 @@ def hashes_of(code: Code) -> dict[str, str]:
 
 def unmet_requirements(requirements: Sequence[str]) -> str | None:
     """What this environment lacks, and the command that would install it."""
-    unmet, wanted_texts = [], []
+    unmet, wanted_texts, where = [], [], ""
     for text in requirements:
         wanted = Requirement(text)
         if wanted.marker is None or wanted.marker.evaluate():
@@ -97,13 +97,15 @@ def unmet_requirements(requirements: Sequence[str]) -> str | None:
                 version = metadata.version(wanted.name)
             except metadata.PackageNotFoundError:
                 unmet.append(f"{text} (not installed)")
-                extra = built_ins().extras.get(wanted.name)
-                wanted_texts.append(f".[{extra}]" if extra and text == wanted.name else text)
+                if extra := built_ins().extras.get(text):
+                    where = "in a copy of Explore Cluster, "
+                wanted_texts.append(f".[{extra}]" if extra else text)
             else:
                 if not wanted.specifier.contains(version, prereleases=True):
                     unmet.append(f"{text} (has {version})")
                     wanted_texts.append(text)
-    return f"{', '.join(unmet)}; run: pip install {shlex.join(wanted_texts)}" if unmet else None
+    command = f"pip install {shlex.join(dict.fromkeys(wanted_texts))}"
+    return f"{', '.join(unmet)}; {where}run: {command}" if unmet else None
 
 
 def installed_digest(package: str, first: Path | None = None) -> str | None:

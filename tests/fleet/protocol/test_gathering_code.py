@@ -77,3 +77,11 @@ def test_an_included_folder_brings_its_linked_subfolders_but_follows_no_loop(tmp
     bundle = gather(tmp_path / "work", {}, ["data"], [])
 
     assert bundle.contents == {"data/linked/table.csv": b"1,2"}
+
+
+def test_the_remedy_names_an_extra_once_and_says_where_to_run_it(monkeypatch):
+    monkeypatch.setattr("sys.path", [])
+
+    said = unmet_requirements(["gymnasium", "metaworld", "other>=2"])
+
+    assert said.endswith("in a copy of Explore Cluster, run: pip install '.[robot]' 'other>=2'")
