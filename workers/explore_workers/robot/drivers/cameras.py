@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from explore_cluster.base.errors import describe
-from explore_workers.robot.drivers.graphics import graphics_library
+from explore_workers.robot.drivers.graphics import REMEDY, graphics_library
 from explore_workers.robot.values import Image
 
 _MAX_SHAPES = 1000
@@ -96,8 +96,7 @@ def _open_graphics(size: int) -> object:
         graphics.make_current()
     except Exception as error:
         raise NoGraphics(
-            f"there are no cameras, because {library} did not start ({describe(error)}); "
-            "install OSMesa, on Debian or Ubuntu with: apt-get install libosmesa6"
+            f"there are no cameras, because {library} did not start ({describe(error)}); {REMEDY}"
         ) from None
     return graphics
 

@@ -3,6 +3,8 @@
 import ctypes.util
 import os
 
+REMEDY = "install OSMesa, on Debian or Ubuntu with: apt-get install libosmesa6"
+
 
 def graphics_library() -> str:
     usual = "osmesa" if ctypes.util.find_library("OSMesa") else "egl"
@@ -15,3 +17,6 @@ def draw_offscreen() -> None:
     # MuJoCo cannot even be imported with a library that is not there.
     if library != "egl" or ctypes.util.find_library("EGL"):
         os.environ["MUJOCO_GL"] = library
+    elif not os.environ.get("DISPLAY"):
+        # Else Gymnasium tries a window, and MuJoCo aborts the process when that fails twice.
+        os.environ["MUJOCO_GL"] = "disable"

@@ -11,6 +11,7 @@ import numpy as np
 from explore_cluster.base.errors import describe
 from explore_cluster.base.methods import Method
 from explore_cluster.kinds.episodes.records import EpisodeSummary
+from explore_workers.robot.drivers.graphics import REMEDY
 from explore_workers.robot.drivers.gymnasium.shield import SpaceShield
 from explore_workers.robot.errors import BadSetup, RobotFault, ShieldRejected
 from explore_workers.robot.values import Image
@@ -52,7 +53,7 @@ class GymnasiumWorld:
                     return {_CAMERA: Image(rgb[..., :3].astype(np.uint8))}
                 why = "it has no render mode rgb_array"
             except Exception as error:
-                why = describe(error)
+                why = REMEDY if "MUJOCO_GL" in str(error) else describe(error)
             self._can_draw = False
             self.notes.append(f"there is no video, as the environment cannot draw itself ({why})")
         return {}
