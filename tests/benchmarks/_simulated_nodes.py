@@ -233,7 +233,7 @@ class SimulatedNode:
         def begun(reply, payload=None):
             if "work" not in reply:  # The task came twice.
                 return self._end_task(slot)
-            self._held[unit] = names
+            self._held[token] = names
             self._simulation.began[unit] = time.monotonic()
             self._simulation.count_working(1)
             item = from_json(payload)["members"][0]["item"]
@@ -250,7 +250,7 @@ class SimulatedNode:
 
         if not self._alive:
             return
-        del self._held[names["unit"]]
+        del self._held[names["token"]]
         self._simulation.count_working(-1)
         outcome = {"status": "ok", "retry": False, "note": "", "seconds": item["sleep"]}
         outcome |= {"startup_seconds": 0.0, "files": {}}
