@@ -71,6 +71,7 @@ test-programs:
 	@PATH="$$PATH:/usr/sbin" ldconfig -p | grep -q libOSMesa || { $(APT) libosmesa6; }
 	@PATH="$$PATH:/usr/sbin" ldconfig -p | grep -c "libGL.so.1 \|libglib-2.0.so.0 " | grep -qx 2 || { $(APT) libgl1 libglib2.0-0; }
 	$(call need,bwrap ip nsenter openssl cc,bubblewrap iproute2 util-linux openssl gcc libc6-dev)
+	$(call need,node,nodejs)
 
 $(TOOLS):
 	$(CONDA) create -q -y -p $(abspath $@) --override-channels -c conda-forge docker-compose kubernetes-client valkey-server
