@@ -13,7 +13,7 @@ APT := $(SUDO) apt-get update -qq && $(SUDO) env DEBIAN_FRONTEND=noninteractive 
 need = @for program in $(1); do PATH="$$PATH:/usr/sbin" command -v $$program >/dev/null || { $(APT) $(2); exit; }; done
 CONDA := $(firstword $(shell for each in micromamba mamba conda; do command -v $$each || true; done) micromamba)
 TOOLS := $(VENV)/tools
-# Tests mostly wait on real processes, so more of them than cores run at once.
+# Tests often wait for leases and timeouts, so it takes this many to keep two cores busy.
 JOBS ?= 4
 
 .PHONY: help install demo demo-robot test test-slow test-fast test-oldest test-diversity test-deploy test-gpu test-slurm test-view test-programs lint format bench soak check-llama check-agents check-openpi reference stored-runs pins
